@@ -43,7 +43,7 @@ class Replica:
         self._ready = False
         cluster = Cluster()
         certs = self._certs = CertificateController(api, settings.namespace, settings.name)
-        control_plane = ControlPlane(f"{certs.host}:443", lambda: certs.certificates.bundle, api)
+        control_plane = ControlPlane(f"{certs.host}:443", lambda: certs.certificates.bundle, api, cluster)
         self._inject = make_handler(control_plane)
         informer = self._informer = Informer(api, cluster)
         name = settings.redis_gateway

@@ -24,6 +24,7 @@ from sidecar.transport.listener import FindAddress, Listener, ListenerFilter
 from sidecar.transport.overload import SocketBudget, monitor_memory
 from sidecar.transport.sockets import SocketStreamFactory
 from sidecar.transport.stream import CallSoon
+from sidecar.transport.tls.credentials import Credentials
 
 _POLL_SECONDS: Final = 0.02
 
@@ -43,6 +44,7 @@ class Sidecar:
         self._streams = SocketStreamFactory(clock, stats, self._buffers, loop.call_soon)
         self._connector = SocketConnector(self._streams, clock, stats, source_rewrite_mark)
         self._servers: list[asyncio.Server] = []
+        self.credentials = Credentials(stats)
 
         self._active = ActiveConnections()
         self._proxies = Proxies(

@@ -35,6 +35,16 @@ sidecar:
   # A JSON line on standard output for each request.
   accessLog: false
 
+# Who signs the sidecars' certificates.
+identity:
+  # A Secret in the release's namespace with your own CA in tls.crt, tls.key and ca.crt, as cert-manager
+  # writes it. Empty: the control plane makes a root, and replaces it by itself.
+  issuerSecret: ""
+
+# A DaemonSet that sets up interception, so that injected pods meet the `restricted` Pod Security level.
+nodeAgent:
+  enabled: false
+
 # Needed only for rate limits with `scope: Global`. Use one of the two.
 redis:
   # A Secret in the release's namespace that holds the URL of your Redis or Valkey.

@@ -66,6 +66,7 @@ def proxy_container(
     variables = {
         environment.CA_BUNDLE: installation.ca_bundle,
         environment.KEY: key,
+        environment.MUTUAL_TLS: "1",
         # Kubernetes expands $(NAME) and $$ in a variable's value.
         environment.PROBES: table.replace("$", "\\u0024"),
     }

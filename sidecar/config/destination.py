@@ -59,6 +59,13 @@ class LayerConfig:
 
 
 @dataclass(frozen=True)
+class PeerConfig:
+    addresses: tuple[Address, ...]
+    identities: tuple[str, ...]
+    is_service: bool
+
+
+@dataclass(frozen=True)
 class DestinationConfig:
     """`DestinationSpec` says what the fields mean. The layers are only those that apply to one role."""
 
@@ -69,3 +76,4 @@ class DestinationConfig:
     endpoints: tuple[Address, ...] = ()
     fallbacks: Mapping[str, Address] = field(default_factory=dict)
     pods: int = 1
+    peers: tuple[PeerConfig, ...] = ()

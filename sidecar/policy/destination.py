@@ -31,6 +31,14 @@ class Layer(_Told):
         return self.spec.client if role == "client" else self.spec.server
 
 
+class Peer(_Told):
+    """Addresses that are dialled over mutual TLS, and never in plain text."""
+
+    addresses: list[Address] = []  # empty: all that no other peer lists
+    identities: list[str] = []  # one of which the server must prove. Empty: any of the trust domain
+    is_service: bool = False  # a ClusterIP, where each connection may reach another pod
+
+
 class DestinationSpec(_Told):
     service: str = "unknown"  # the metrics label: namespace/name
     port: int = 0  # as the Service names it on the client, and the pod's port on the server
@@ -40,6 +48,7 @@ class DestinationSpec(_Told):
     endpoints: list[Address] = []  # empty: dial what the application dialled
     fallbacks: dict[str, Address] = {}  # by fallback_key
     pods: int = 1  # how many sidecars share a Global limit, for when Redis cannot say
+    peers: list[Peer] = []  # among the address that was dialled, the endpoints and the fallbacks
 
 
 def applies(layer: Layer, role: Role) -> bool:

@@ -64,6 +64,7 @@ class DetectingAcceptor(Acceptor):
 
     def accept(self, stream: Stream) -> None:
         destination = self._find_destination(stream.info.original_address)
+        stream.info.peers = destination.peers
         ProtocolDetector(
             stream, destination, self._proxies, self._connector, self._active, self._clock, self._stats
         ).start()

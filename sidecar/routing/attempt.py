@@ -198,6 +198,7 @@ class Attempt(ResponseSink, AdmissionListener):
     def _pass_head(self, response: Response) -> None:
         context, upstream, now = self._context, self.upstream, self._clock.now()
         self._answered_at = min(now, self._deferred_at)
+        self._note_identity()
         self.sent = True
         if response.complete and context.request_ended:
             self.upstream = None
@@ -258,6 +259,7 @@ class Attempt(ResponseSink, AdmissionListener):
     def on_failure(self, cause: int, code: int) -> None:
         now, failure = self._clock.now(), of_cause(cause, code)
         self.sent = failure.outcome == UNAVAILABLE
+        self._note_identity()
         self.upstream = self._deferred_head = None
         if self._answered_at != NEVER:
             if self.state is AttemptState.AWAITING_STATUS:
@@ -276,12 +278,18 @@ class Attempt(ResponseSink, AdmissionListener):
 
     def close(self, outcome: int, code: int, now: float) -> None:
         """Safe to repeat. `outcome` counts only if the attempt has not been settled."""
+        if self._context.server_identity is None:  # a hedge that lost must not replace the winner's
+            self._note_identity()
         upstream, self.upstream = self.upstream, None
         if upstream is not None:
             self.sent = self.sent if self._answered_at != NEVER else upstream.sent
             upstream.cancel(code)
         self._settle(outcome, now)
         self.release_permits(now)
+
+    def _note_identity(self) -> None:
+        if self.upstream is not None and self.upstream.identity is not None:
+            self._context.server_identity = self.upstream.identity
 
     def _settle(self, outcome: int, now: float) -> None:
         state, context = self.state, self._context

@@ -471,6 +471,7 @@ class Call(RequestSink, AdmissionListener, AttemptListener):
             service=destination.config.service,
             route=route.name,
             peer=context.downstream.peer,
+            identity=context.downstream.identity if destination.is_server else context.server_identity,
             method=request.method,
             target=request.target,
             is_tcp=request.protocol == TCP,

@@ -27,6 +27,7 @@ class CallContext:
         self.began_at = now
         self.expires_at = NEVER  # by the route's time-out; the caller's own is `deadline`
         self.tried: list[Endpoint] | None = None
+        self.server_identity: str | None = None  # of the last upstream that was connected
 
     def deadline(self) -> float:
         """What the caller stated, or the call inherited."""

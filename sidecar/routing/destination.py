@@ -11,6 +11,7 @@ from sidecar.routing.builder import build_route
 from sidecar.routing.exchange import TCP, Request
 from sidecar.routing.guard_states import GuardStates
 from sidecar.routing.matching import RouteTable, normal_path
+from sidecar.routing.peers import Peers
 from sidecar.routing.route import Route, is_read
 from sidecar.routing.runtime import Runtime
 from sidecar.telemetry.event_kinds import EventKind
@@ -32,6 +33,7 @@ class Destination:
         self.is_server = role == "server"
         self.config = DestinationConfig()
         self.configured = False
+        self.peers = Peers(runtime.rng)
         self.waiters: dict[object, Callable[[], None]] = {}  # connections that wait for the first config
         self.connections = 0
         self.open_responses: dict[OpenResponse, None] = {}  # open tunnels and streams
@@ -60,6 +62,7 @@ class Destination:
             self.config_epoch += 1
             self._set_policies(layers, config.service)
         self.config = config
+        self.peers.configure(config)
         self._enforced.set_destination(config)
         self._shadowed.set_destination(config)
         self._routes.clear()

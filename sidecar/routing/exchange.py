@@ -151,6 +151,7 @@ class Upstream:
 
     def __init__(self) -> None:
         self.sent = False  # a byte may have reached the server
+        self.identity: str | None = None  # that the server proved; "" in plain text, and None until connected
 
     @abstractmethod
     def send_data(self, data: bytes) -> bool:
@@ -177,6 +178,7 @@ class Downstream:
 
     def __init__(self, peer: str, dialled: Address) -> None:
         self.peer = peer  # the socket's remote IP address
+        self.identity = ""  # that the caller proved, if it came over mutual TLS
         self.dialled = dialled
         self.bound: Address | None = None  # the server that the connection must stay with
 

@@ -70,6 +70,10 @@ class Stats:
         self.redis_up: bool | None = None
         self.control_plane_up: bool | None = None
         self.policy_file_valid: bool | None = None
+        self.links = 0  # open connections to other sidecars, over mutual TLS
+        self.handshakes: dict[tuple[str, str], int] = {}  # by role, and by "ok" or the cause of a failure
+        self.identity = ""  # its own, once it has a certificate
+        self.certificate_expires_at = 0.0  # seconds since the epoch, for the first of its chain; 0 for none
         self.unconfigured = 0  # times that traffic passed because no answer came in time
 
     def route(self, role: str, service: str, route: str) -> RouteStats:

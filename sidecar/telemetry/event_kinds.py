@@ -22,6 +22,9 @@ class EventKind(StrEnum):
     MEMORY_SHORT = "memory-short"
     MEMORY_BACK = "memory-back"
     HTTP2_UNAVAILABLE = "http2-unavailable"
+    CERTIFICATE_LOADED = "certificate-loaded"
+    CERTIFICATE_REJECTED = "certificate-rejected"
+    HANDSHAKE_FAILED = "handshake-failed"
 
 
 def endpoint_subject(host: str, port: int) -> str:

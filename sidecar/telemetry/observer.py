@@ -18,6 +18,7 @@ class RequestEnded:
         service: str,
         route: str,
         peer: str,
+        identity: str | None,
         method: bytes,
         target: bytes,
         is_tcp: bool,
@@ -33,6 +34,8 @@ class RequestEnded:
         self.service = service
         self.route = route
         self.peer = peer
+        # That the other pod proved: the caller on a server, and the server on a client.
+        self.identity = identity  # "" in plain text, and None if no server was reached
         self.method = method
         self.target = target
         self.is_tcp = is_tcp

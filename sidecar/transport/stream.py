@@ -14,6 +14,7 @@ from collections.abc import Callable
 from typing import Final, Protocol
 
 from sidecar.config.values import Address
+from sidecar.routing.peers import Peers
 
 FLUSH_SECONDS: Final = 60.0  # a closing stream whose peer reads nothing for this long is dropped
 
@@ -29,6 +30,7 @@ class ConnectionInfo:
         self.inbound = inbound  # accepted on behalf of the pod's application
         self.identity = ""  # the peer's, if it has proved one
         self.server_name = ""  # that the client asked for in a handshake
+        self.peers: Peers | None = None  # of its destination: which upstreams must prove an identity
         self.preamble = b""  # goes first on the connections that are dialled for this one
         self.has_upstream = False  # one has been dialled for it
 

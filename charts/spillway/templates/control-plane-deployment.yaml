@@ -52,6 +52,10 @@ spec:
               value: {{ .Values.controlPlane.logLevel }}
             - name: SPILLWAY_INJECT_TEMPLATE
               value: {{ toJson $template | quote }}
+            {{- if (.Values.nodeAgent).enabled }}
+            - name: SPILLWAY_NODE_AGENT
+              value: "true"
+            {{- end }}
             {{- if or .Values.redis.urlSecret.name .Values.redis.bundled.enabled }}
             - name: SPILLWAY_REDIS_GATEWAY
               value: spillway-redis-gateway

@@ -69,6 +69,7 @@ class Http1Downstream(Downstream, StreamHandler, ActiveConnection):
         call_soon: CallSoon,
     ) -> None:
         super().__init__(stream.info.peer, stream.info.original_address)
+        self.identity = stream.info.identity
         self._stream = stream
         self._destination = destination
         self._picker = picker

@@ -62,6 +62,9 @@ class Http1Picker(UpstreamOwner):
             wire = wire if upstream is None else wire[preconnect.sent :]
         if upstream is None and pooled:
             upstream = self._pool.take(address, downstream, request, self.picks == 1, self._kept_alive)
+            if upstream is not None and not self._destination.peers.accepts(address, upstream.identity or ""):
+                upstream.close()
+                upstream = None
         if upstream is None:
             upstream = Http1Upstream(address, self._stats)
             upstream.pending = self._connector.connect(address, self._info, connect_timeout, upstream)
@@ -87,8 +90,11 @@ class Http1Picker(UpstreamOwner):
             return None
         self._preconnect = None
         upstream = Http1Upstream(address, self._stats)
-        upstream.stream = preconnect.take(upstream)
-        return None if upstream.stream is None else upstream
+        stream = preconnect.take(upstream)
+        if stream is None:
+            return None
+        upstream.on_connected(stream)
+        return upstream
 
     def drop_preconnect(self) -> None:
         if self._preconnect is not None:

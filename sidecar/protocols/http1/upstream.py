@@ -142,6 +142,7 @@ class Http1Upstream(Upstream, ConnectHandler):
 
     def on_connected(self, stream: Stream) -> None:
         self.stream = stream
+        self.identity = stream.info.identity
         self.pending = None
         self.sent = True
         for data in self._unsent:

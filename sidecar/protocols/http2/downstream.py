@@ -75,6 +75,7 @@ class DownstreamParent(Connection):
 class Http2Downstream(Downstream):
     def __init__(self, connection: DownstreamParent, id: int, request: Http2Request, now: float) -> None:
         super().__init__(connection.info.peer, connection.info.original_address)
+        self.identity = connection.info.identity
         self.sink: RequestSink | None = None  # while the exchange lasts
         self.opened_at = now
         self.answered = False

@@ -70,20 +70,30 @@ class PooledPicker(Http2Picker):
     def place(self, stream: Http2Upstream) -> None:
         address, limit = stream.address, USUAL_STREAMS
         for held in self._usable.get(address, ()):
-            if held.has_room():
+            if held.has_room() and self._may_reuse(held):
                 if held.is_idle():
                     self._pool.remove(held)
                 held.add(stream)
                 return
             limit = held.limit
         connection = self._pool.latest(address)
-        if connection is not None and connection.has_room() and isinstance(connection.owner, PooledPicker):
+        if (
+            connection is not None
+            and connection.has_room()
+            and self._may_reuse(connection)
+            and isinstance(connection.owner, PooledPicker)
+        ):
             connection.owner._give_up(connection)
             connection.move_to(self)
         else:
             connection = self._connect(address, stream.connect_timeout, limit)
         self._usable.setdefault(address, []).append(connection)
         connection.add(stream)
+
+    def _may_reuse(self, connection: UpstreamConnection) -> bool:
+        """Its address may have been found to have an identity since it was dialled."""
+        peers, io = self._downstream.info.peers, connection.io
+        return peers is None or io is None or peers.accepts(connection.address, io.info.identity)
 
     def on_idle(self, connection: UpstreamConnection) -> None:
         self._pool.put(connection)

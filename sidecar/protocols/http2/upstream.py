@@ -119,7 +119,8 @@ class Http2Upstream(Upstream):
         bodiless = ended and not request.body_size and self._early is None and not self._trailers
         self.id = session.request(request.head, bodiless)
         self.sent = True
-        self._io = connection.io
+        io = self._io = connection.io
+        self.identity = None if io is None else io.info.identity
         connection.register(self)
         if self._held:
             session.hold(self.id, True)

@@ -36,6 +36,7 @@ class TcpDownstream(Downstream, StreamHandler, ActiveConnection):
         call_soon: CallSoon,
     ) -> None:
         super().__init__(stream.info.peer, stream.info.original_address)
+        self.identity = stream.info.identity
         self._sink: RequestSink | None = None
         self._stream = stream
         self._destination = destination

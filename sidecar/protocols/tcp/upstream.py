@@ -39,6 +39,7 @@ class TcpUpstream(Upstream, ConnectHandler):
 
     def _on_open(self) -> None:
         self.sent = True
+        self.identity = None if self._stream is None else self._stream.info.identity
         self.pending = self._preconnect = None
         if self._sink is not None:
             self._sink.on_head(TcpResponse())

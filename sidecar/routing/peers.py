@@ -1,0 +1,47 @@
+"""Which of the addresses that a destination dials have a sidecar with an identity, and which identity."""
+
+from random import Random
+
+from sidecar.config.destination import DestinationConfig
+from sidecar.config.values import Address
+
+
+class Peer:
+    def __init__(self, identities: frozenset[str], is_service: bool) -> None:
+        self.identities = identities  # empty: any of the trust domain
+        self.is_service = is_service  # each connection to it may reach another pod
+
+    def accepts(self, identity: str) -> bool:
+        return identity in self.identities if self.identities else bool(identity)
+
+
+class Peers:
+    def __init__(self, rng: Random) -> None:
+        self._rng = rng
+        self._listed: dict[Address, Peer] = {}
+        self._unlisted: Peer | None = None
+        self._endpoints: tuple[Address, ...] = ()
+
+    def configure(self, config: DestinationConfig) -> None:
+        self._listed, self._unlisted = {}, None
+        for each in config.peers:
+            peer = Peer(frozenset(each.identities), each.is_service)
+            if not each.addresses:
+                self._unlisted = peer
+            for address in each.addresses:
+                self._listed[address] = peer
+        has_peer = any(address in self._listed for address in config.endpoints)
+        self._endpoints = config.endpoints if has_peer else ()
+
+    def at(self, address: Address) -> Peer | None:
+        """None: it is dialled in plain text."""
+        return self._listed.get(address, self._unlisted) if self._listed else self._unlisted
+
+    def accepts(self, address: Address, identity: str) -> bool:
+        """Whether a connection that was made earlier, to a server that proved `identity`, may be reused."""
+        peer = self.at(address)
+        return peer is None or peer.accepts(identity)
+
+    def behind(self, dialled: Address) -> Address:
+        """Chooses a Service's pod as kube-proxy would. Left to it, a link would keep all to the same one."""
+        return self._rng.choice(self._endpoints) if self._endpoints else dialled

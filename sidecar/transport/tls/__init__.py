@@ -1,0 +1,1 @@
+"""Mutual TLS: this sidecar's certificate, the rules for its peers', and the handshake."""
