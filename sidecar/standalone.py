@@ -4,7 +4,7 @@ import itertools
 
 from sidecar.config.values import Address, Role, fallback_key
 from sidecar.policy.compile import compile_destination
-from sidecar.policy.destination import DestinationSpec, Layer
+from sidecar.policy.destination import DestinationSpec, Layer, Peer
 from sidecar.policy.manifest import ResiliencePolicy
 from sidecar.routing.destination import Destination
 from sidecar.wiring import Sidecar
@@ -13,9 +13,13 @@ DRAIN_SECONDS = 10
 
 
 class Standalone:
-    def __init__(self, listen: Address, upstreams: list[Address], role: Role, service: str) -> None:
+    def __init__(
+        self, listen: Address, upstreams: list[Address], role: Role, service: str, has_identity: bool = False
+    ) -> None:
         self._sidecar = Sidecar()
         self.runtime = self._sidecar.runtime
+        self.credentials = self._sidecar.credentials
+        self._has_identity = has_identity
         self._listen = listen
         self._upstreams = list(dict.fromkeys(upstreams))
         self._in_turn = itertools.cycle(self._upstreams)
@@ -38,6 +42,7 @@ class Standalone:
             layers=layers,
             endpoints=self._upstreams,
             fallbacks=fallbacks,
+            peers=[Peer()] if self._has_identity else [],
         )
         self._destination.configure(compile_destination(destination, self._destination.role))
 
@@ -46,7 +51,11 @@ class Standalone:
             self.apply(None)
         destination = self._destination
         await self._sidecar.listen(
-            self._listen, destination.role, lambda _: next(self._in_turn), lambda _: destination
+            self._listen,
+            destination.role,
+            lambda _: next(self._in_turn),
+            lambda _: destination,
+            takes_links=self._has_identity,
         )
 
     async def stop(self) -> None:

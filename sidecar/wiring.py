@@ -20,13 +20,15 @@ from sidecar.telemetry.counters import Stats
 from sidecar.telemetry.event_kinds import EventKind
 from sidecar.transport.buffers import Buffers
 from sidecar.transport.connector import SocketConnector
+from sidecar.transport.link.links import Links
 from sidecar.transport.listener import FindAddress, Listener, ListenerFilter
 from sidecar.transport.overload import SocketBudget, monitor_memory
 from sidecar.transport.sockets import SocketStreamFactory
-from sidecar.transport.stream import CallSoon
+from sidecar.transport.stream import Acceptor, CallSoon
 from sidecar.transport.tls.credentials import Credentials
 
 _POLL_SECONDS: Final = 0.02
+_LAST_BYTES_SECONDS: Final = 1.0
 
 
 class Sidecar:
@@ -42,9 +44,13 @@ class Sidecar:
 
         self._budget = SocketBudget(self.runtime)
         self._streams = SocketStreamFactory(clock, stats, self._buffers, loop.call_soon)
-        self._connector = SocketConnector(self._streams, clock, stats, source_rewrite_mark)
-        self._servers: list[asyncio.Server] = []
         self.credentials = Credentials(stats)
+        sockets = SocketConnector(self._streams, clock, stats, source_rewrite_mark)
+        self._links = Links(
+            self.credentials, sockets, self._budget, self.runtime, self._buffers, loop.call_soon
+        )
+        self._connector = self._links.connector
+        self._servers: list[asyncio.Server] = []
 
         self._active = ActiveConnections()
         self._proxies = Proxies(
@@ -72,11 +78,15 @@ class Sidecar:
         original_address: FindAddress,
         find_destination: Callable[[Address], Destination],
         listener_filter: ListenerFilter | None = None,
+        takes_links: bool = True,
     ) -> asyncio.Server:
+        """Without `takes_links`, a server passes another sidecar's TLS on like an application's."""
         clock, stats = self.runtime.clock, self.runtime.stats
-        acceptor = DetectingAcceptor(
+        acceptor: Acceptor = DetectingAcceptor(
             find_destination, self._proxies, self._connector, self._active, clock, stats
         )
+        if role == "server" and takes_links:
+            acceptor = self._links.acceptor(acceptor)
         listener = Listener(
             acceptor, original_address, role == "server", listener_filter, self._budget, self._streams, clock
         )
@@ -86,6 +96,8 @@ class Sidecar:
 
     def drain(self, role: Role) -> None:
         self._active.drain(role)
+        if role == "server":
+            self._links.drain()
 
     def is_quiet(self) -> bool:
         """Whether the process could end now without cutting an answer short."""
@@ -98,5 +110,12 @@ class Sidecar:
         self.drain("server")
         self.drain("client")
         deadline = time.monotonic() + seconds
-        while not self.is_quiet() and time.monotonic() < deadline:
-            await asyncio.sleep(_POLL_SECONDS)
+        await _wait_until(self.is_quiet, deadline)
+        # At exit the kernel would answer a peer's next credit with a reset, and drop what it has yet to send.
+        self._links.close()
+        await _wait_until(self._links.are_closed, time.monotonic() + _LAST_BYTES_SECONDS)
+
+
+async def _wait_until(condition: Callable[[], bool], deadline: float) -> None:
+    while not condition() and time.monotonic() < deadline:
+        await asyncio.sleep(_POLL_SECONDS)

@@ -16,6 +16,7 @@ import uvloop
 
 from controlplane.resolve.advice import advise
 from sidecar.config.values import Role
+from sidecar.control.identity_folder import IdentityError, IdentityFolder
 from sidecar.control.policy_file import PolicyFile
 from sidecar.policy.files import ManifestError, Problem
 from sidecar.policy.manifest import ResiliencePolicy
@@ -35,6 +36,7 @@ class Options:
     listen: Address
     upstreams: list[Address]
     policy: Path | None
+    identity: Path | None
     admin: Address | None
     redis: str | None
     role: Role | None
@@ -60,6 +62,12 @@ class Options:
     metavar="FILE",
     help="A ResiliencePolicy manifest, reloaded on change. Without one, traffic passes unchanged.",
 )
+@click.option(
+    "--identity",
+    type=click.Path(path_type=Path, readable=False),
+    metavar="DIR",
+    help="Use mutual TLS, with this folder's tls.crt, tls.key and ca.crt, reloaded on change. Needs a role.",
+)
 @click.option("--admin", type=parse_address, metavar="HOST:PORT", help="Serve /metrics, /ready and /live.")
 @click.option(
     "--redis",
@@ -68,7 +76,11 @@ class Options:
     show_envvar=True,
     help="Share Global rate limits through this Redis.",
 )
-@click.option("--role", type=click.Choice(_ROLES), help="The section to run, where the policy has both.")
+@click.option(
+    "--role",
+    type=click.Choice(_ROLES),
+    help="Which side this is. By default, the one that the policy has a section for.",
+)
 @click.option(
     "--service", default="upstream", show_default=True, metavar="NAME", help="The service label in metrics."
 )
@@ -94,6 +106,8 @@ def command(context: click.Context, /, **_: object) -> None:
     except ManifestError as error:
         click.echo(error, err=True)
         context.exit(1)
+    if options.identity and role is None:
+        raise click.UsageError("--identity needs --role: a client dials with TLS, and a server accepts it")
     uvloop.run(_serve(options, file, role or "client"))
 
 
@@ -112,7 +126,7 @@ async def _serve(options: Options, file: PolicyFile | None, role: Role) -> None:
     stopping = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)
-    proxy = Standalone(options.listen, options.upstreams, role, options.service)
+    proxy = Standalone(options.listen, options.upstreams, role, options.service, options.identity is not None)
     runtime = proxy.runtime
     if options.access_log:
         runtime.observers.append(AccessLog(sys.stdout))
@@ -127,6 +141,8 @@ async def _serve(options: Options, file: PolicyFile | None, role: Role) -> None:
         proxy.apply(policy)
 
     async with contextlib.AsyncExitStack() as stack:
+        if options.identity:
+            _follow_identity(options.identity, proxy, stack)
         if options.redis:
             _share_limits(options.redis, runtime, stack)
         if file:
@@ -148,6 +164,15 @@ async def _serve(options: Options, file: PolicyFile | None, role: Role) -> None:
         await stopping.wait()
         _log.info("draining")
         await proxy.stop()
+
+
+def _follow_identity(path: Path, proxy: Standalone, stack: contextlib.AsyncExitStack) -> None:
+    folder = IdentityFolder(path, proxy.credentials, proxy.runtime.stats)
+    try:
+        folder.load()
+    except IdentityError as error:
+        raise click.ClickException(str(error)) from error
+    stack.callback(asyncio.create_task(folder.follow()).cancel)
 
 
 def _share_limits(url: str, runtime: Runtime, stack: contextlib.AsyncExitStack) -> None:

@@ -19,6 +19,7 @@ from sidecar.admin.probes import ProbeFailed, authority
 from sidecar.config.values import Address
 from sidecar.transport.listener import Admit, FindAddress
 from sidecar.transport.sockets import reset
+from sidecar.transport.tls.hello import is_partial_hello
 
 MAX_HELD = 256  # connections of one sort; the oldest gives way
 PACE_SECONDS = 0.2  # between the starts of one probe's checks
@@ -65,7 +66,7 @@ class ProbeFilter:
 
     def _is_enough(self, port: int, first_bytes: bytes) -> bool:
         if first_bytes.startswith(tls.HANDSHAKE):
-            return port not in self._tls_ports or tls.has_record(first_bytes)
+            return port not in self._tls_ports or not is_partial_hello(first_bytes)
         line, ended, _ = first_bytes.partition(b"\r\n")
         if not ended:
             return not b"GET /".startswith(line[:5])

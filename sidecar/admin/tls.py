@@ -10,27 +10,17 @@ from datetime import UTC, datetime
 from typing import Any, Final
 
 from sidecar.transport.stream import ConnectionInfo
+from sidecar.transport.tls.credentials import ALPN
+from sidecar.transport.tls.hello import SERVER_NAME, hello_extensions, offers_only
 
 HANDSHAKE: Final = b"\x16"
-_SERVER_NAME: Final = b"\0\0"
 _USUAL_CLOSE: Final = struct.pack("ii", 0, 0)
 
 
-def has_record(data: bytes) -> bool:
-    return len(data) >= 5 + int.from_bytes(data[3:5])
-
-
 def is_nameless_hello(data: bytes) -> bool:
-    """The kubelet dials an address, so it names no server. The layout is in RFC 8446, section 4.1.2."""
-    if not data.startswith(HANDSHAKE) or not has_record(data):
-        return False
-    at = 43
-    for width in 1, 2, 1:  # the session id, the cipher suites and the compression methods
-        at += width + int.from_bytes(data[at : at + width])
-    at += 2
-    while at < len(data) and data[at : at + 2] != _SERVER_NAME:
-        at += 4 + int.from_bytes(data[at + 2 : at + 4])
-    return at == len(data)
+    """The kubelet dials an address, so it names no server. Nor does another sidecar."""
+    extensions = hello_extensions(data)
+    return extensions is not None and SERVER_NAME not in extensions and not offers_only(data, ALPN)
 
 
 def throwaway_context(folder: str) -> ssl.SSLContext:

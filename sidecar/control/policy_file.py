@@ -18,7 +18,7 @@ class PolicyFile:
     def __init__(self, path: Path) -> None:
         """Raises ManifestError, since at first there is no good policy to keep."""
         self._path = path
-        self._seen = self._loaded = self._version()
+        self._seen = self._loaded = file_version(self._path)
         self.policy = self._load()
 
     async def follow(self, apply: Callable[[ResiliencePolicy], None], stats: Stats) -> None:
@@ -29,14 +29,14 @@ class PolicyFile:
 
     def poll(self, apply: Callable[[ResiliencePolicy], None], stats: Stats) -> None:
         """`apply` may refuse a policy by raising ManifestError."""
-        before, self._seen = self._seen, self._version()
+        before, self._seen = self._seen, file_version(self._path)
         # The first half of a manifest is often valid, so a file is read only once it has stopped changing.
         if self._seen != before or self._seen == self._loaded:
             return
         self._loaded = self._seen
         try:
             policy = self._load()
-            if self._version() != self._seen:
+            if file_version(self._path) != self._seen:
                 return
             if policy != self.policy or not stats.policy_file_valid:
                 apply(policy)
@@ -50,13 +50,15 @@ class PolicyFile:
 
     def _load(self) -> ResiliencePolicy:
         # Opening a pipe would block every request.
-        if self._version() and not self._path.is_file():
+        if file_version(self._path) and not self._path.is_file():
             raise ManifestError(Problem(str(self._path), None, (), "is not a regular file"))
         return load_policy(self._path)
 
-    def _version(self) -> tuple[int, ...]:
-        try:
-            status = self._path.stat()
-        except OSError:
-            return ()
-        return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+def file_version(path: Path) -> tuple[int, ...]:
+    """Empty if it is missing."""
+    try:
+        status = path.stat()
+    except OSError:
+        return ()
+    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns

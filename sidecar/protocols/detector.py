@@ -251,7 +251,7 @@ class ProtocolDetector(Timer, StreamHandler, ActiveConnection):
                 self._destination.greets = True
             self._serve_tcp()
         elif server.state is PreconnectState.FAILED:
-            self._on_server_unreachable()
+            self._on_server_unreachable(server.failed_handshake)
         elif server.state is PreconnectState.ENDED:
             if self._eof or self._destination.guards_server:
                 self._close()
@@ -260,10 +260,10 @@ class ProtocolDetector(Timer, StreamHandler, ActiveConnection):
         elif self._state is ClientState.STALLED:
             server.forward(self._first_bytes, self._eof)
 
-    def _on_server_unreachable(self) -> None:
-        if self._eof or not self._destination.guarded:
+    def _on_server_unreachable(self, failed_handshake: bool) -> None:
+        if self._eof or not (self._destination.guarded or failed_handshake):
             self._stream.reset()
-        elif not self._first_bytes:  # a request could still come, and get a retry or a fallback
+        elif not self._first_bytes:  # a request could still come, and get a retry, a fallback or the cause
             self._clock.after(self, STALL_SECONDS)
         elif self._state is ClientState.STALLED and not self._is_request():
             self._serve_tcp()

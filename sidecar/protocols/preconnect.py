@@ -5,6 +5,7 @@ from enum import Enum, auto
 from typing import Final
 
 from sidecar.config.values import Address
+from sidecar.routing.exchange import is_handshake_failure
 from sidecar.transport.stream import (
     ConnectHandler,
     ConnectionInfo,
@@ -28,6 +29,7 @@ class Preconnect(ConnectHandler):
     def __init__(self, address: Address, on_change: Callable[[], None]) -> None:
         self.address = address
         self.state = PreconnectState.CONNECTING
+        self.failed_handshake = False
         self.greeting = b""  # what the server has said
         self.sent = 0  # how many of the client's bytes it has been sent
         self._on_change: Callable[[], None] | None = on_change
@@ -77,6 +79,7 @@ class Preconnect(ConnectHandler):
         self._enter(PreconnectState.OPEN)
 
     def on_connect_failed(self, cause: int) -> None:
+        self.failed_handshake = is_handshake_failure(cause)
         self._enter(PreconnectState.FAILED)
 
     def on_data(self, data: bytes) -> None:

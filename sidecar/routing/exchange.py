@@ -29,6 +29,7 @@ RESET: Final = 4  # the connection or the stream was reset
 MALFORMED: Final = 5  # the response cannot be passed on
 NO_SOCKET: Final = 6  # nothing was sent, for the sidecar's own lack of descriptors, ports or memory
 GONE_AWAY: Final = 7  # the server left the connection without taking the request, and another may serve it
+FIRST_HANDSHAKE_CAUSE: Final = 8  # from here on: nothing was sent, and `handshake_failure.py` says why
 MAX_GOAWAYS: Final = 10  # that one request is sent again after
 
 # From a server's sidecar: the request never reached the application. It counts only if its value is the `hop`
@@ -42,7 +43,11 @@ CONTROL_HEADERS: Final = frozenset(
 
 
 def is_unprocessed(cause: int) -> bool:
-    return cause in (CONNECT_FAILED, NOT_PROCESSED, NO_SOCKET, GONE_AWAY)
+    return cause in (CONNECT_FAILED, NOT_PROCESSED, NO_SOCKET, GONE_AWAY) or is_handshake_failure(cause)
+
+
+def is_handshake_failure(cause: int) -> bool:
+    return cause >= FIRST_HANDSHAKE_CAUSE
 
 
 class Message:

@@ -6,6 +6,7 @@ from typing import Final
 
 from sidecar.guards.outcome import ERROR, NEVER_SENT, REFUSED, SHED, SUCCESS, UNAVAILABLE
 from sidecar.routing.exchange import NO_SOCKET, Fields, Response, is_unprocessed
+from sidecar.routing.handshake_failure import BY_CAUSE
 from sidecar.routing.reasons import (
     FROM_SERVER,
     OVERLOADED,
@@ -52,6 +53,8 @@ def refused(reason: Reason) -> Failure:
 def of_cause(cause: int, code: int) -> Failure:
     if cause == NO_SOCKET:
         failure = Failure(REFUSED, OVERLOADED)
+    elif cause in BY_CAUSE:
+        failure = Failure(NEVER_SENT, BY_CAUSE[cause].reason)
     elif is_unprocessed(cause):
         failure = Failure(NEVER_SENT, UNREACHABLE)
     else:

@@ -6,18 +6,28 @@ from typing import Final
 
 from sidecar.guards.outcome import REFUSED
 from sidecar.routing.context import CallContext
-from sidecar.routing.exchange import RESET, TCP, UNSENT_HEADER, Downstream, Fields, Request
+from sidecar.routing.exchange import (
+    RESET,
+    TCP,
+    UNSENT_HEADER,
+    Downstream,
+    Fields,
+    Request,
+    is_handshake_failure,
+)
 from sidecar.routing.failure import NO_CAUSE, Failure
 from sidecar.routing.reasons import INJECTED, REASON_HEADER, SCOPE_HEADER, UPSTREAM_ERROR, Reason
 from sidecar.telemetry.observer import NO_RESPONSE
 
 _GRPC_STATUS: Final = {429: b"8", 504: b"4", 500: b"13"}
-_problems: Final[dict[tuple[str, int], bytes]] = {}
+_problems: Final[dict[tuple[Reason, int], bytes]] = {}
 
 
 def _passes_through(failure: Failure, context: CallContext) -> bool:
-    """A caller's own connection fails as it would have with no sidecar."""
-    return failure.cause != NO_CAUSE and not context.backend.pooled
+    """A caller's own connection fails as it would have with no sidecar, where there is no handshake."""
+    return (
+        failure.cause != NO_CAUSE and not context.backend.pooled and not is_handshake_failure(failure.cause)
+    )
 
 
 def is_own_refusal(failure: Failure, context: CallContext) -> bool:
@@ -81,7 +91,7 @@ def _notes(failure: Failure, context: CallContext, sent: bool) -> Fields:
 
 
 def _problem(reason: Reason, status: int) -> bytes:
-    key = (reason.name, status)
+    key = (reason, status)
     if key not in _problems:
         problem = {
             "type": f"urn:spillway:{reason.name}",

@@ -3,6 +3,7 @@
 import asyncio
 import errno
 import socket
+import sys
 from typing import Any, Final
 
 from sidecar.clock import Clock, Timer
@@ -57,6 +58,24 @@ async def connect_socket(address: Address, caller: str, source_rewrite_mark: int
     return sock
 
 
+async def _connect_quietly(address: Address) -> socket.socket:
+    """The server accepts it only with its first bytes, and so never takes it for a silent client."""
+    found = await asyncio.get_running_loop().getaddrinfo(*address, type=socket.SOCK_STREAM)
+    for number, (family, _, _, _, at) in enumerate(found, 1):
+        sock = socket.socket(family, socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
+        try:
+            if sys.platform == "linux":  # on a client, it holds back the last ACK of TCP's handshake
+                sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_DEFER_ACCEPT, 1)
+            await asyncio.get_running_loop().sock_connect(sock, at)
+        except BaseException as error:
+            sock.close()
+            if number == len(found) or not isinstance(error, OSError):
+                raise
+        else:
+            break
+    return sock
+
+
 class SocketConnector(Connector):
     def __init__(
         self, streams: SocketStreamFactory, clock: Clock, stats: Stats, source_rewrite_mark: int
@@ -79,6 +98,19 @@ class SocketConnector(Connector):
             connecting = self._loop.create_connection(pending.protocol, address[0], address[1])
         pending.watch(self._loop.create_task(connecting), timeout)
         return pending
+
+    def connect_to_sidecar(
+        self, address: Address, timeout: float, handler: ConnectHandler
+    ) -> PendingConnection:
+        """For a link, which is no one downstream's."""
+        info = ConnectionInfo("", address, False)
+        pending = _PendingSocket(address, info, handler, self._streams, self._clock, self._stats)
+        pending.watch(self._loop.create_task(self._connect_to_sidecar(address, pending)), timeout)
+        return pending
+
+    async def _connect_to_sidecar(self, address: Address, pending: "_PendingSocket") -> None:
+        sock = await _connect_quietly(address)
+        await self._loop.create_connection(pending.protocol, sock=sock)
 
     async def _connect_as(self, caller: str, address: Address, pending: "_PendingSocket") -> None:
         sock = await connect_socket(address, caller, self._source_rewrite_mark)

@@ -73,6 +73,7 @@ class SocketStream(Stream, Batched):
         self._batch = batch
         self._batched = b""  # written, and waiting for the end of the turn
         self._handler: StreamHandler | None = None
+        self._peeker: StreamHandler | None = None
         self._write = transport.write
         self._writable = True
         self._held = False  # by the handler
@@ -102,13 +103,24 @@ class SocketStream(Stream, Batched):
 
     # Reading.
 
+    def peek(self, peeker: StreamHandler | None) -> None:
+        """It gets the input in place of the handler, until it is taken away."""
+        self._peeker = peeker
+
+    def replay(self, data: bytes, eof: bool) -> None:
+        """Gives the handler what was peeked at."""
+        if data and self.open and self._handler is not None:
+            self._handler.on_data(data)
+        if eof and self.open and self._handler is not None:
+            self._handler.on_eof()
+
     def get_buffer(self, hint: object) -> object:
         size = SMALLEST_READ if self._scheduler.late else self._read_size
         self._room = size if self.has_flow_control else min(size, self._buffers.read_size)
         return self._scheduler.read_buffer(self._room)
 
     def buffer_updated(self, size: int) -> None:
-        handler, scheduler = self._handler, self._scheduler
+        handler, scheduler = self._handler if self._peeker is None else self._peeker, self._scheduler
         assert handler is not None
         data = scheduler.bytes_read(size)
         if size < _UNTIMED_READ:
@@ -158,8 +170,9 @@ class SocketStream(Stream, Batched):
             self._buffers.set_usage(self, self._backlog + size, shrunk)
 
     def eof_received(self) -> bool:
-        assert self._handler is not None
-        self._handler.on_eof()
+        handler = self._handler if self._peeker is None else self._peeker
+        assert handler is not None
+        handler.on_eof()
         return True
 
     def take_unread(self) -> bytes:
@@ -276,7 +289,7 @@ class SocketStream(Stream, Batched):
         return True
 
     def connection_lost(self, error: Exception | None) -> None:
-        handler, self._handler = self._handler, None
+        handler, self._handler, self._peeker = self._handler, None, None
         self.open = self._writable = False
         self._stats.connections -= 1
         if self._close_timer is not None:

@@ -7,6 +7,7 @@ from sidecar.protocols.http2.downstream import DownstreamParent
 from sidecar.protocols.http2.pool import Http2Pool
 from sidecar.protocols.http2.upstream import Http2Upstream
 from sidecar.protocols.http2.upstream_connection import USUAL_STREAMS, UpstreamConnection, UpstreamOwner
+from sidecar.routing.exchange import is_handshake_failure
 from sidecar.transport.stream import Connector
 
 
@@ -52,7 +53,10 @@ class DedicatedPicker(Http2Picker):
 
     def on_retired(self, connection: UpstreamConnection) -> None:
         del self._current[connection.address]
-        self._downstream.on_server_leaving(connection.ended)
+        if is_handshake_failure(connection.unready_cause):  # so that its requests are told why
+            self._downstream.on_server_ready(USUAL_STREAMS, False)
+        else:
+            self._downstream.on_server_leaving(connection.ended)
 
     def close(self) -> None:
         for connection in list(self.connections):

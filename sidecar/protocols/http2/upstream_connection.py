@@ -78,7 +78,7 @@ class UpstreamConnection(UpstreamParent, ConnectHandler):
         self._silent_since = 0.0  # when the oldest request that nothing has followed was sent
         self._pinged_at = 0.0  # when the oldest ping that nothing has followed was sent
         self._used = False
-        self._unready_cause = CONNECT_FAILED
+        self.unready_cause = CONNECT_FAILED
         self._timer = CallbackTimer(self._on_timer)
 
     def has_room(self) -> bool:
@@ -162,7 +162,7 @@ class UpstreamConnection(UpstreamParent, ConnectHandler):
         self.flush_soon()
 
     def on_connect_failed(self, cause: int) -> None:
-        self._unready_cause = cause
+        self.unready_cause = cause
         self.close(NO_ERROR)
 
     def on_read(self) -> None:
@@ -209,7 +209,7 @@ class UpstreamConnection(UpstreamParent, ConnectHandler):
             if self.ready:
                 stream.move()
             else:
-                stream.fail(self._unready_cause, NO_ERROR)
+                stream.fail(self.unready_cause, NO_ERROR)
 
     def on_closed(self, failed: bool) -> None:
         if failed and self.io is not None and (last := self.io.take_unread()):

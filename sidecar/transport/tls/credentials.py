@@ -21,6 +21,7 @@ class Contexts:
         self.server = _context(ssl.PROTOCOL_TLS_SERVER, chain, key, roots)
         self.server.num_tickets = 0  # resuming saves next to nothing, and would skip the certificates
         self.trust_domain = TRUST_DOMAIN
+        self.expires_at = 0.0  # the first of the chain, in seconds since the epoch
 
 
 class Credentials:
@@ -35,7 +36,7 @@ class Credentials:
         """
         contexts, stats = Contexts(chain, key, roots), self._stats
         certificates = certificates_in(chain.read_text("latin-1"))
-        expires_at = min(expiry_of(each) for each in certificates)
+        expires_at = contexts.expires_at = min(expiry_of(each) for each in certificates)
         self.current, stats.certificate_expires_at = contexts, expires_at
         try:
             stats.identity = identity_in(certificates[0])

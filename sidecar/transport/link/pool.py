@@ -1,0 +1,168 @@
+"""The links that this sidecar has dialled, and those that it is dialling."""
+
+from abc import abstractmethod
+from typing import Final
+
+from sidecar.clock import Timer
+from sidecar.config.values import Address
+from sidecar.routing.handshake_failure import BROKEN, NOT_TLS, HandshakeFailure
+from sidecar.routing.peers import Peer
+from sidecar.transport.connector import SocketConnector
+from sidecar.transport.link.client import ClientLink, Opener
+from sidecar.transport.link.link import RENEW_SECONDS, RETIRE_SECONDS, Link
+from sidecar.transport.link.stream import LinkResources
+from sidecar.transport.stream import ConnectHandler, PendingConnection, Stream
+from sidecar.transport.tls.handshake import HANDSHAKE_SECONDS, Handshake, HandshakeListener, Handshakes
+from sidecar.transport.tls.session import TlsSession
+
+SERVICE_SECONDS: Final = 2.0  # that a link to a ClusterIP takes streams, since its pod may stop being ready
+SYN_SECONDS: Final = 1.0  # past this the kernel backs off, and a new connection would be quicker
+MAX_DIALS: Final = 3  # a server resets a hello that comes after it has taken the connection for plain text
+
+
+class Waiter(Opener):
+    def __init__(self, peer: Peer) -> None:
+        super().__init__()
+        self.peer = peer
+        self.expires_at = 0.0
+
+    @abstractmethod
+    def on_link(self, link: ClientLink) -> None: ...
+
+    @abstractmethod
+    def on_no_link(self, cause: int) -> None: ...
+
+
+class LinkPool:
+    def __init__(
+        self,
+        sockets: SocketConnector,
+        handshakes: Handshakes,
+        resources: LinkResources,
+        registry: dict[Link, None],
+    ) -> None:
+        self.sockets = sockets
+        self.handshakes = handshakes
+        self.resources = resources
+        self.registry = registry
+        self.slots: dict[tuple[Address, int], LinkSlot] = {}  # each has a link or a dial, or had one lately
+
+    def slot(self, address: Address, number: int) -> "LinkSlot":
+        slot = self.slots.get((address, number))
+        if slot is None:
+            slot = self.slots[address, number] = LinkSlot(self, address, number)
+        return slot
+
+
+class LinkSlot(Timer, ConnectHandler, HandshakeListener):
+    """The link that takes one address's new streams. It dials one at a time, however many wait."""
+
+    def __init__(self, pool: LinkPool, address: Address, number: int) -> None:
+        super().__init__()
+        self.waiters: dict[Waiter, None] = {}
+        self._pool = pool
+        self._clock = pool.resources.clock
+        self._address = address
+        self._number = number
+        self._link: ClientLink | None = None
+        self._peer: Peer | None = None  # while it dials
+        self._pending: PendingConnection | None = None
+        self._handshake: Handshake | None = None
+        self._dials = 0
+        self._dialled_at = 0.0
+        self._timeout = 0.0
+
+    def is_shaking_hands(self) -> bool:
+        return self._handshake is not None
+
+    def link_for(self, waiter: Waiter) -> ClientLink | None:
+        """With None, the waiter hears of the next."""
+        link, now = self._link, self._clock.now()
+        if link is not None and self._is_usable(link, waiter.peer, now):
+            if now - link.began_at > RENEW_SECONDS and now - self._dialled_at > SYN_SECONDS:
+                self._want(waiter, now)
+            return link
+        if link is not None:
+            self._link = None
+            link.retire()
+        self.waiters[waiter] = None
+        self._want(waiter, now)
+        return None
+
+    def _is_usable(self, link: ClientLink, peer: Peer, now: float) -> bool:
+        return (
+            not link.retired
+            and now < link.expires_at
+            and link.session.contexts is self._pool.handshakes.credentials.current
+            and peer.accepts(link.session.identity)
+        )
+
+    def _want(self, waiter: Waiter, now: float) -> None:
+        if self._peer is None or (self._pending is not None and now - self._dialled_at > SYN_SECONDS):
+            self._peer, self._dials = waiter.peer, 0
+            self._timeout = max(HANDSHAKE_SECONDS, waiter.expires_at - now)
+            self._dial()
+
+    def _dial(self) -> None:
+        if self._pending is not None:
+            self._pending.cancel()
+        self._dials += 1
+        self._dialled_at = self._clock.now()
+        self._pending = self._pool.sockets.connect_to_sidecar(self._address, self._timeout, self)
+
+    def on_connected(self, stream: Stream) -> None:
+        assert self._peer is not None
+        self._pending = None
+        self._handshake = Handshake(stream, self._peer, self._pool.handshakes, self)
+        self._handshake.start(b"")
+
+    def on_connect_failed(self, cause: int) -> None:
+        self._pending = self._peer = None
+        self._keep_for(0.0 if self._link is None else RETIRE_SECONDS)
+        for waiter in self._take_waiters():
+            waiter.on_no_link(cause)
+
+    def on_handshake_failed(self, failure: HandshakeFailure) -> None:
+        self._handshake = None
+        if (failure is NOT_TLS or failure is BROKEN) and self.waiters and self._dials < MAX_DIALS:
+            self._dial()
+        else:
+            self.on_connect_failed(failure.cause)
+
+    def on_secured(self, io: Stream, session: TlsSession, plaintext: bytes) -> None:
+        assert self._peer is not None
+        pool, is_service, before = self._pool, self._peer.is_service, self._link
+        self._handshake = self._peer = None
+        link = self._link = ClientLink(io, session, is_service, pool.resources, pool.registry)
+        self._clock.after(link, SERVICE_SECONDS if is_service else RETIRE_SECONDS)
+        self._keep_for(SERVICE_SECONDS if is_service else RETIRE_SECONDS)
+        link.start(plaintext)
+        if before is not None:
+            before.retire()
+        for waiter in self._take_waiters():
+            waiter.on_link(link)
+
+    def _take_waiters(self) -> list[Waiter]:
+        waiters, self.waiters = list(self.waiters), {}
+        return waiters
+
+    def _keep_for(self, seconds: float) -> None:
+        self._clock.after(self, seconds)
+
+    def on_timer(self, now: float) -> None:
+        if self._peer is None:  # else the dial's end sets it again
+            del self._pool.slots[self._address, self._number]
+
+    # The handshake is the stream's handler from its first moment, so these never come.
+
+    def on_data(self, data: bytes) -> None:
+        raise TypeError("a slot reads nothing")
+
+    def on_eof(self) -> None:
+        raise TypeError("a slot reads nothing")
+
+    def on_writable(self) -> None:
+        raise TypeError("a slot writes nothing")
+
+    def on_closed(self, failed: bool) -> None:
+        raise TypeError("a slot has no stream")
