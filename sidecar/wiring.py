@@ -46,10 +46,10 @@ class Sidecar:
         self._streams = SocketStreamFactory(clock, stats, self._buffers, loop.call_soon)
         self.credentials = Credentials(stats)
         sockets = SocketConnector(self._streams, clock, stats, source_rewrite_mark)
-        self._links = Links(
+        self.links = Links(
             self.credentials, sockets, self._budget, self.runtime, self._buffers, loop.call_soon
         )
-        self._connector = self._links.connector
+        self._connector = self.links.connector
         self._servers: list[asyncio.Server] = []
 
         self._active = ActiveConnections()
@@ -86,7 +86,7 @@ class Sidecar:
             find_destination, self._proxies, self._connector, self._active, clock, stats
         )
         if role == "server" and takes_links:
-            acceptor = self._links.acceptor(acceptor)
+            acceptor = self.links.acceptor(acceptor)
         listener = Listener(
             acceptor, original_address, role == "server", listener_filter, self._budget, self._streams, clock
         )
@@ -97,7 +97,7 @@ class Sidecar:
     def drain(self, role: Role) -> None:
         self._active.drain(role)
         if role == "server":
-            self._links.drain()
+            self.links.drain()
 
     def is_quiet(self) -> bool:
         """Whether the process could end now without cutting an answer short."""
@@ -112,8 +112,8 @@ class Sidecar:
         deadline = time.monotonic() + seconds
         await _wait_until(self.is_quiet, deadline)
         # At exit the kernel would answer a peer's next credit with a reset, and drop what it has yet to send.
-        self._links.close()
-        await _wait_until(self._links.are_closed, time.monotonic() + _LAST_BYTES_SECONDS)
+        self.links.close()
+        await _wait_until(self.links.are_closed, time.monotonic() + _LAST_BYTES_SECONDS)
 
 
 async def _wait_until(condition: Callable[[], bool], deadline: float) -> None:

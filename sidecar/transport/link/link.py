@@ -14,6 +14,7 @@ from sidecar.transport.link.frames import (
     CREDIT,
     END,
     HEADER_BYTES,
+    OPEN,
     RESET,
     FrameHandler,
     FrameReader,
@@ -59,7 +60,7 @@ class Link(Carrier, StreamHandler, FrameHandler):
 
     @abstractmethod
     def on_control(self, kind: int, id: int, payload: bytes) -> None:
-        """A frame that is for no open stream."""
+        """A frame that is for no open stream, or opens one."""
 
     @abstractmethod
     def on_ended(self) -> None: ...
@@ -101,7 +102,7 @@ class Link(Carrier, StreamHandler, FrameHandler):
 
     def on_frame(self, kind: int, id: int, payload: bytes) -> None:
         stream = self.streams.get(id)
-        if stream is None:
+        if stream is None or kind == OPEN:
             if not self.ended:
                 self.on_control(kind, id, payload)
         elif kind == CREDIT:

@@ -5,7 +5,7 @@ from typing import Final
 
 from sidecar.clock import Timer
 from sidecar.config.values import Address
-from sidecar.routing.handshake_failure import BROKEN, NOT_TLS, HandshakeFailure
+from sidecar.routing.handshake_failure import BROKEN, NO_CERTIFICATE, NOT_TLS, HandshakeFailure
 from sidecar.routing.peers import Peer
 from sidecar.transport.connector import SocketConnector
 from sidecar.transport.link.client import ClientLink, Opener
@@ -106,6 +106,10 @@ class LinkSlot(Timer, ConnectHandler, HandshakeListener):
     def _dial(self) -> None:
         if self._pending is not None:
             self._pending.cancel()
+        if self._pool.handshakes.credentials.current is None:
+            self._pool.handshakes.report(NO_CERTIFICATE, self._address[0], NO_CERTIFICATE.reason.title)
+            self._pool.resources.call_soon(self.on_connect_failed, NO_CERTIFICATE.cause)
+            return
         self._dials += 1
         self._dialled_at = self._clock.now()
         self._pending = self._pool.sockets.connect_to_sidecar(self._address, self._timeout, self)

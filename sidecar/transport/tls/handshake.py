@@ -130,7 +130,7 @@ class Handshake(Queued, StreamHandler):
         session, contexts = self._session, self._handshakes.credentials.current
         if session is None:
             if contexts is None:
-                self._fail(NO_CERTIFICATE, "this sidecar has no certificate yet")
+                self._fail(NO_CERTIFICATE, NO_CERTIFICATE.reason.title)
                 return
             session = self._session = TlsSession(contexts, self._is_server)
         data, self._input = self._input, b""
