@@ -23,6 +23,7 @@ from sidecar.transport.connector import SocketConnector
 from sidecar.transport.link.links import Links
 from sidecar.transport.listener import FindAddress, Listener, ListenerFilter
 from sidecar.transport.overload import SocketBudget, monitor_memory
+from sidecar.transport.poller import best_poller
 from sidecar.transport.sockets import SocketStreamFactory
 from sidecar.transport.stream import Acceptor, CallSoon
 from sidecar.transport.tls.credentials import Credentials
@@ -50,7 +51,8 @@ class Sidecar:
             self.credentials, sockets, self._budget, self.runtime, self._buffers, loop.call_soon
         )
         self._connector = self.links.connector
-        self._servers: list[asyncio.Server] = []
+        self._poller = best_poller(loop)
+        self._listeners: list[Listener] = []
 
         self._active = ActiveConnections()
         self._proxies = Proxies(
@@ -79,7 +81,7 @@ class Sidecar:
         find_destination: Callable[[Address], Destination],
         listener_filter: ListenerFilter | None = None,
         takes_links: bool = True,
-    ) -> asyncio.Server:
+    ) -> Listener:
         """Without `takes_links`, a server passes another sidecar's TLS on like an application's."""
         clock, stats = self.runtime.clock, self.runtime.stats
         acceptor: Acceptor = DetectingAcceptor(
@@ -88,11 +90,17 @@ class Sidecar:
         if role == "server" and takes_links:
             acceptor = self.links.acceptor(acceptor)
         listener = Listener(
-            acceptor, original_address, role == "server", listener_filter, self._budget, self._streams, clock
+            acceptor,
+            original_address,
+            role == "server",
+            listener_filter,
+            self._budget,
+            self._streams,
+            self._poller,
         )
-        server = await listener.start(at)
-        self._servers.append(server)
-        return server
+        await listener.start(at)
+        self._listeners.append(listener)
+        return listener
 
     def drain(self, role: Role) -> None:
         self._active.drain(role)
@@ -105,8 +113,8 @@ class Sidecar:
 
     async def stop(self, seconds: float) -> None:
         """Stops listening, drains, and waits up to `seconds` for the last answers."""
-        for server in self._servers:
-            server.close()
+        for listener in self._listeners:
+            listener.close()
         self.drain("server")
         self.drain("client")
         deadline = time.monotonic() + seconds

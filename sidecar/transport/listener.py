@@ -1,19 +1,21 @@
-"""Accepts connections, also while the loop is busy."""
+"""Accepts connections, many in a turn of the loop, so that their requests share the writes to a link."""
 
 import asyncio
+import os
 import socket
 from collections.abc import Callable
 from typing import Any, Final, cast
 
-from sidecar.clock import NEVER, Clock
 from sidecar.config.values import Address
+from sidecar.transport.accepted import AcceptedTransport
 from sidecar.transport.overload import SocketBudget
+from sidecar.transport.poller import Poller
 from sidecar.transport.sockets import SocketStreamFactory, reset, tune
 from sidecar.transport.stream import Acceptor, ConnectionInfo
 
 BACKLOG: Final = 4096
-SWEEP_SECONDS: Final = 0.02
-SWEEP_SIZE: Final = 16  # in one turn of the loop, which those who are being served wait for
+ACCEPTS_AT_ONCE: Final = 32  # in one turn of the loop, which those who are being served wait for
+SHORTAGE_SECONDS: Final = 0.02  # before it tries again, when it has no descriptor or memory
 
 FindAddress = Callable[[asyncio.Transport], Address | None]  # where it was going; None refuses it
 Admit = Callable[[asyncio.Transport], ConnectionInfo | None]  # None: it was refused
@@ -21,11 +23,6 @@ ListenerFilter = Callable[[asyncio.Transport, Admit], None]  # gets each socket 
 
 
 class Listener:
-    """libuv takes one connection a loop turn, so under load a burst would wait for seconds.
-
-    Taking them by hand costs more, so that is done only now and then, for what has piled up.
-    """
-
     def __init__(
         self,
         acceptor: Acceptor,
@@ -34,71 +31,65 @@ class Listener:
         listener_filter: ListenerFilter | None,
         budget: SocketBudget,
         streams: SocketStreamFactory,
-        clock: Clock,
+        poller: Poller,
     ) -> None:
+        self.sockets: list[socket.socket] = []
         self._acceptor = acceptor
         self._original_address = original_address
         self._inbound = inbound
         self._filter = listener_filter
         self._budget = budget
         self._streams = streams
-        self._clock = clock
+        self._poller = poller
         self._loop: Any = asyncio.get_running_loop()
-        self._server: Any = None  # uvloop's, whose `sockets` is not the tuple that asyncio declares
-        self._swept = 0.0
-        self._accepting: set[asyncio.Task[Any]] = set()
 
-    async def start(self, at: Address | socket.socket) -> asyncio.Server:
-        where = {"sock": at} if isinstance(at, socket.socket) else {"host": at[0], "port": at[1]}
-        self._server = await self._loop.create_server(self._protocol, backlog=BACKLOG, **where)
-        for listening in self._server.sockets:
+    async def start(self, at: Address | socket.socket) -> None:
+        if isinstance(at, socket.socket):
+            self.sockets = [at]
+        else:  # the loop resolves the name, and binds each address
+            bound = await self._loop.create_server(asyncio.Protocol, at[0], at[1], start_serving=False)
+            self.sockets = [socket.socket(fileno=os.dup(each.fileno())) for each in bound.sockets]
+            bound.close()
+        for listening in self.sockets:
             tune(listening)  # accepted sockets inherit it
-        return cast(asyncio.Server, self._server)
+            listening.setblocking(False)
+            listening.listen(BACKLOG)
+            self._watch(listening)
 
-    def _protocol(self) -> "Listener":
-        return self  # until the connection is admitted or refused
+    def close(self) -> None:
+        listening, self.sockets = self.sockets, []
+        for each in listening:
+            self._loop.remove_reader(each.fileno())
+            each.close()
 
-    def connection_made(self, transport: asyncio.Transport) -> None:
-        if self._filter is None:
-            self._admit(transport)
-        else:
-            self._filter(transport, self._admit)
-        if self._clock.now() - self._swept > SWEEP_SECONDS and self._server is not None:
-            self._sweep_all()
+    def _watch(self, listening: socket.socket) -> None:
+        if listening in self.sockets:
+            self._loop.add_reader(listening.fileno(), self._accept, listening, int(listening.family))
 
-    def connection_lost(self, error: Exception | None) -> None:
-        """Only after a refusal."""
+    def _accept(self, listening: Any, family: int) -> None:
+        for _ in range(ACCEPTS_AT_ONCE):
+            try:
+                descriptor, peer = listening._accept()  # `accept` wraps it in Python, at twice the cost
+            except BlockingIOError:
+                return
+            except OSError:
+                self._loop.remove_reader(listening.fileno())
+                self._loop.call_later(SHORTAGE_SECONDS, self._watch, listening)
+                return
+            sock = socket.SocketType(family, socket.SOCK_STREAM, 0, descriptor)
+            sock.setblocking(False)
+            transport = cast(asyncio.Transport, AcceptedTransport(sock, peer, self._poller))
+            if self._filter is None:
+                self._admit(transport)
+            else:
+                self._filter(transport, self._admit)
 
     def _admit(self, transport: asyncio.Transport) -> ConnectionInfo | None:
-        peer = transport.get_extra_info("peername") if self._budget.admits() else None
-        address = self._original_address(transport) if peer else None
-        if peer is None or address is None:
+        address = self._original_address(transport) if self._budget.admits() else None
+        if address is None:
             reset(transport)
             return None
-        info = ConnectionInfo(peer[0].removeprefix("::ffff:"), address, self._inbound)
+        peer: str = transport.get_extra_info("peername")[0]
+        info = ConnectionInfo(peer.removeprefix("::ffff:"), address, self._inbound)
         self._acceptor.accept(self._streams.wrap(transport, info))
         return info
-
-    def _sweep_all(self) -> None:
-        self._swept = self._clock.now()
-        more = [self._sweep(listening.fileno()) for listening in self._server.sockets]
-        if any(more):
-            self._swept = NEVER
-            self._loop.call_soon(self._sweep_all)
-
-    def _sweep(self, descriptor: int) -> bool:
-        """Whether there may be more to take."""
-        count = min(SWEEP_SIZE, self._budget.room() - len(self._accepting))
-        listening = socket.socket(fileno=descriptor)
-        try:
-            for _ in range(count):
-                task = self._loop.create_task(
-                    self._loop.connect_accepted_socket(self._protocol, listening.accept()[0])
-                )
-                self._accepting.add(task)
-                task.add_done_callback(self._accepting.discard)
-            return count > 0
-        except OSError:  # the backlog is empty
-            return False
-        finally:
-            listening.detach()

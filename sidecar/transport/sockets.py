@@ -38,6 +38,7 @@ def _close_with_reset(transport: asyncio.Transport) -> None:
 def tune(sock: Any) -> None:
     """The application's own keep-alive probes stop at the sidecar, so the sidecar has to find dead peers."""
     sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     if sys.platform == "linux":
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 60)
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, 10)

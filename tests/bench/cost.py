@@ -15,7 +15,7 @@ from pathlib import Path
 
 from tests.bench import loads
 from tests.bench.chart import ratio_chart
-from tests.bench.peers import GUARDS, HOST, PEERS, proxy, spillway
+from tests.bench.peers import GUARDS, HOST, PEERS, pair, proxy, spillway
 from tests.processes import eventually, free_port, listening
 from tests.sidecar.protocols.programs import nginx
 
@@ -76,6 +76,17 @@ class Bench:
         with self.start(peer) as running:
             yield "CPU per 1 MiB body (µs)", cpu_for_each(running, loads.http1, path="/big", connections=8)
 
+    def pairs(self, peer):
+        for title, protocol, load, options in (
+            ("HTTP/1.1 request (µs)", "http1", loads.http1, {}),
+            ("HTTP/2 request (µs)", "h2", loads.http2, {}),
+            ("new connection and request (µs)", "http1", loads.http1, {"flags": ["-H", "Connection: close"]}),
+            ("GiB of TCP (ms)", "tcp", loads.tcp_gibibytes, {}),
+        ):
+            with pair(peer, self.folder, [(HOST, self.ports[protocol])], protocol) as running:
+                cost = cpu_for_each(running, load, **options)
+            yield f"Two with mutual TLS: CPU per {title}", cost / 1000 if protocol == "tcp" else cost
+
     def idle(self, peer):
         with self.start(peer) as running:
             loads.paced(running.port, 1)
@@ -109,7 +120,7 @@ class Bench:
         yield "The same, against 1 route, 1 endpoint, 32 connections", costs[1] / costs[0]
 
 
-ROWS = ["http1", "http2", "latency", "connections", "tcp", "bodies", "idle", "admin", "scale"]
+ROWS = ["http1", "http2", "latency", "connections", "tcp", "bodies", "pairs", "idle", "admin", "scale"]
 
 
 def cpu_for_each(running, load, seconds=SECONDS, **options):

@@ -5,34 +5,50 @@ import json
 import subprocess
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import yaml
 
 from tests.needs import program
 from tests.processes import SPILLWAY, free_port, listening, manifest, running
+from tests.sidecar.transport.tls.authority import Authority, account
 
 HOST = "127.0.0.1"
 GUARDS = {"timeout": {"request": "5s"}, "retry": {}, "throttle": {}, "circuitBreaker": {}, "bulkhead": {}}
 
 
-def spillway(folder, port, upstreams, protocol, spec=None, flags=()):
+def spillway(folder, port, upstreams, protocol, spec=None, flags=(), role=None):
+    """With a `role`, each peer is that end of mutual TLS, and `folder` has its identity."""
     policy = folder / "policy.yaml"
     policy.write_text(yaml.safe_dump(manifest(spec or {"client": GUARDS})))
+    flags = [*flags, *(["--role", role, "--identity", folder] if role else [])]
     where = ["--listen", f"{HOST}:{port}", "--upstream", ",".join(f"{host}:{to}" for host, to in upstreams)]
-    return [SPILLWAY, "proxy", *where, "--policy", policy, *flags]
+    return [SPILLWAY, "proxy", *where, *([] if role == "server" else ["--policy", policy]), *flags]
 
 
-def haproxy(folder, port, upstreams, protocol):
+def haproxy(folder, port, upstreams, protocol, role=None):
     proto = "proto h2" if protocol == "h2" else ""
-    lines = ["global", "nbthread 1", "maxconn 2000", "listen proxy", f"bind {HOST}:{port} {proto}"]
+    tls = {"client": "", "server": ""}
+    if role:
+        (folder / "both.pem").write_text((folder / "tls.crt").read_text() + (folder / "tls.key").read_text())
+        tls[role] = f"ssl crt {folder}/both.pem ca-file {folder}/ca.crt verify required ssl-min-ver TLSv1.3"
+    lines = [
+        "global",
+        "nbthread 1",
+        "maxconn 2000",
+        "listen proxy",
+        f"bind {HOST}:{port} {proto} {tls['server']}",
+    ]
     lines += ["mode tcp"] if protocol == "tcp" else ["mode http", "http-reuse always"]
     lines += [f"timeout {kind} 30s" for kind in ("connect", "client", "server")]
-    lines += [f"server s{number} {host}:{to} {proto}" for number, (host, to) in enumerate(upstreams)]
+    lines += [
+        f"server s{number} {host}:{to} {proto} {tls['client']}" for number, (host, to) in enumerate(upstreams)
+    ]
     (folder / "haproxy.cfg").write_text("\n".join(lines) + "\n")
     return [program("haproxy"), "-f", folder / "haproxy.cfg"]
 
 
-def envoy(folder, port, upstreams, protocol):
+def envoy(folder, port, upstreams, protocol, role=None):
     def plugin(kind, **config):
         return {
             "name": kind,
@@ -42,7 +58,20 @@ def envoy(folder, port, upstreams, protocol):
     def address(host, port):
         return {"address": {"socket_address": {"address": host, "port_value": port}}}
 
-    action = {"cluster": "up", "timeout": "5s", "retry_policy": {"retry_on": "5xx", "num_retries": 2}}
+    def tls(side, **config):
+        chain, key, roots = ({"filename": str(folder / name)} for name in ("tls.crt", "tls.key", "ca.crt"))
+        context = {
+            "tls_params": {f"tls_{end}imum_protocol_version": "TLSv1_3" for end in ("min", "max")},
+            "tls_certificates": [{"certificate_chain": chain, "private_key": key}],
+            "validation_context": {"trusted_ca": roots},
+        }
+        kind = f"transport_sockets.tls.v3.{side}TlsContext"
+        return {"transport_socket": plugin(kind, common_tls_context=context, **config)}
+
+    guarded = role != "server"
+    action = {"cluster": "up", "timeout": "5s"}
+    action |= {"retry_policy": {"retry_on": "5xx", "num_retries": 2}} if guarded else {}
+    admission = plugin("filters.http.admission_control.v3.AdmissionControl", success_criteria={})
     host = {"name": "all", "domains": ["*"], "routes": [{"match": {"prefix": "/"}, "route": action}]}
     http = plugin(
         "filters.network.http_connection_manager.v3.HttpConnectionManager",
@@ -50,7 +79,7 @@ def envoy(folder, port, upstreams, protocol):
         generate_request_id=False,
         route_config={"virtual_hosts": [host]},
         http_filters=[
-            plugin("filters.http.admission_control.v3.AdmissionControl", success_criteria={}),
+            *([admission] if guarded else []),
             plugin("filters.http.router.v3.Router"),
         ],
     )
@@ -58,11 +87,14 @@ def envoy(folder, port, upstreams, protocol):
     endpoints = [{"lb_endpoints": [{"endpoint": address(*upstream)} for upstream in upstreams]}]
     cluster = {
         "name": "up",
-        "outlier_detection": {},
+        **({"outlier_detection": {}} if guarded else {}),
+        **(tls("Upstream") if role == "client" else {}),
         "load_assignment": {"cluster_name": "up", "endpoints": endpoints},
         **({"http2_protocol_options": {}} if protocol == "h2" else {}),
     }
-    listener = {**address(HOST, port), "filter_chains": [{"filters": [tcp if protocol == "tcp" else http]}]}
+    chain = {"filters": [tcp if protocol == "tcp" else http]}
+    chain |= tls("Downstream", require_client_certificate=True) if role == "server" else {}
+    listener = {**address(HOST, port), "filter_chains": [chain]}
     config = folder / "envoy.json"
     config.write_text(json.dumps({"static_resources": {"listeners": [listener], "clusters": [cluster]}}))
     return [program("envoy"), "-c", config, "--concurrency", "1", "--disable-hot-restart", "-l", "off"]
@@ -94,3 +126,17 @@ def proxy(peer, folder, upstreams, protocol="http1", **options):
                 break
             time.sleep(0.005)
         yield Proxy(process.pid, port, time.monotonic() - began)
+
+
+@contextlib.contextmanager
+def pair(peer, folder, upstreams, protocol="http1"):
+    """A caller's proxy with its guards and a server's with none, on one core, with mutual TLS between them."""
+    authority = Authority()
+    near, far = (authority.write(folder / role, account(role)) for role in ("client", "server"))
+    with (
+        proxy(peer, far, upstreams, protocol, role="server") as server,
+        proxy(peer, near, [(HOST, server.port)], protocol, role="client") as client,
+    ):
+        yield SimpleNamespace(
+            port=client.port, cpu_seconds=lambda: client.cpu_seconds() + server.cpu_seconds()
+        )
