@@ -130,7 +130,7 @@ def proxy(peer, folder, upstreams, protocol="http1", **options):
 
 @contextlib.contextmanager
 def pair(peer, folder, upstreams, protocol="http1"):
-    """A caller's proxy with its guards and a server's with none, on one core, with mutual TLS between them."""
+    """A caller's proxy with its guards and a server's with none, on one core, over mutual TLS."""
     authority = Authority()
     near, far = (authority.write(folder / role, account(role)) for role in ("client", "server"))
     with (
