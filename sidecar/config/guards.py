@@ -132,5 +132,18 @@ class FaultConfig(GuardConfig):
 
 
 @dataclass(frozen=True)
+class PrincipalConfig:
+    service_account: str | None
+    namespace: str | None
+    network: str | None
+
+
+@dataclass(frozen=True)
+class AccessConfig(GuardConfig):
+    allow: tuple[PrincipalConfig, ...] | None
+
+
+@dataclass(frozen=True)
 class CriticalityConfig(GuardConfig):
     allow_critical_plus: bool
+    trust: tuple[PrincipalConfig, ...] | None

@@ -12,6 +12,7 @@ from pydantic import (
 )
 
 from sidecar.config.values import FRAMING_HEADERS
+from sidecar.policy.access import Principals
 from sidecar.policy.values import (
     DURATION_PATTERN,
     DnsLabel,
@@ -174,7 +175,10 @@ class RateLimitKey(Model):
     """Gives each value its own counter."""
 
     header: Token | None = Field(default=None, description="Requests without it share one counter.")
-    source: Literal["IP"] | None = Field(default=None, description="The address of the socket's peer.")
+    source: Literal["IP", "Identity"] | None = Field(
+        default=None,
+        description="The address of the socket's peer. Or, on a server, the caller's identity if it has one.",
+    )
 
     @model_validator(mode="after")
     def _one_key(self) -> Self:
@@ -289,6 +293,9 @@ class CriticalityTrust(Model):
 
     allow_critical_plus: bool = Field(
         default=False, description="Otherwise `critical-plus` in a header counts as `critical`."
+    )
+    trust: Principals | None = Field(
+        default=None, description="The callers to believe. Others' headers are removed. Unset, everybody."
     )
 
 

@@ -3,10 +3,11 @@
 from collections.abc import Iterable
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import ConfigDict, Field, model_validator
+from pydantic import ConfigDict, Field, field_validator, model_validator
 from pydantic.alias_generators import to_camel, to_snake
 
 from sidecar.config.values import Criticality, LoadBalancer, Role
+from sidecar.policy.access import Access
 from sidecar.policy.guards import (
     AdaptiveConcurrency,
     Bulkhead,
@@ -62,10 +63,18 @@ class ClientGuards(Section):
     fault: Fault | None = None
     propagation: Propagation | None = None
 
+    @field_validator("rate_limits")
+    @classmethod
+    def _not_by_identity(cls, limits: list[RateLimit]) -> list[RateLimit]:
+        if any(limit.by is not None and limit.by.source == "Identity" for limit in limits):
+            raise ValueError("only a server tells callers apart by Identity; move the limit under server")
+        return limits
+
 
 class ServerGuards(Section):
     """Runs in the Service's own sidecars."""
 
+    access: Access | None = None
     rate_limits: RateLimits | None = None
     adaptive_concurrency: AdaptiveConcurrency | None = None
     bulkhead: Bulkhead | None = None
@@ -182,6 +191,13 @@ class PolicySpec(Model):
 
     def has_section(self, role: Role) -> bool:
         return any(getattr(part, role) is not None for part in (self, *self.routes))
+
+    def has_access(self) -> bool:
+        """Whether it enforces an `access` guard, on the whole Service or on a route."""
+        sections = (self.server, *(rule.server for rule in self.routes))
+        return self.mode == "Enforce" and any(
+            each is not None and each.access is not None for each in sections
+        )
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

@@ -5,6 +5,7 @@ from typing import Final
 from sidecar.clock import NEVER
 from sidecar.config.destination import LayerConfig, RuleConfig
 from sidecar.config.guards import (
+    AccessConfig,
     CriticalityConfig,
     FallbackConfig,
     FaultConfig,
@@ -31,6 +32,7 @@ DEFAULT_UPLOAD_SECONDS: Final = 60.0  # of silence, or stalled uploads would hol
 
 # What each guard's settings are compiled to, if it has any.
 CONFIG_TYPES: Final[dict[str, type[GuardConfig]]] = {
+    "access": AccessConfig,
     "timeout": TimeoutConfig,
     "retry": RetryConfig,
     "hedge": HedgeConfig,

@@ -483,10 +483,11 @@ spec:
                               maxLength: 256
                               nullable: true
                             source:
-                              description: The address of the socket's peer.
+                              description: The address of the socket's peer. Or, on a server, the caller's identity if it has one.
                               type: string
                               enum:
                               - IP
+                              - Identity
                               nullable: true
                           nullable: true
                         scope:
@@ -626,6 +627,39 @@ spec:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
                 properties:
+                  access:
+                    description: Refuses the callers that it does not allow, before any other guard.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                    properties:
+                      allow:
+                        description: Any of these may call. Unset, any caller with an identity. Empty, nobody.
+                        type: array
+                        maxItems: 256
+                        items:
+                          description: 'Some callers: a service account, a namespace or a network.'
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                          properties:
+                            serviceAccount:
+                              description: In the policy's namespace, unless `namespace` is set too.
+                              type: string
+                              pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                              maxLength: 253
+                              nullable: true
+                            namespace:
+                              description: Alone, all of its service accounts.
+                              type: string
+                              pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                              maxLength: 63
+                              nullable: true
+                            network:
+                              description: A CIDR block or one address. It matches the socket's peer.
+                              type: string
+                              maxLength: 49
+                              nullable: true
+                        nullable: true
+                    nullable: true
                   rateLimits:
                     description: A request must pass all of them.
                     type: array
@@ -694,10 +728,11 @@ spec:
                               maxLength: 256
                               nullable: true
                             source:
-                              description: The address of the socket's peer.
+                              description: The address of the socket's peer. Or, on a server, the caller's identity if it has one.
                               type: string
                               enum:
                               - IP
+                              - Identity
                               nullable: true
                           nullable: true
                         scope:
@@ -826,6 +861,33 @@ spec:
                       allowCriticalPlus:
                         description: Otherwise `critical-plus` in a header counts as `critical`.
                         type: boolean
+                        nullable: true
+                      trust:
+                        description: The callers to believe. Others' headers are removed. Unset, everybody.
+                        type: array
+                        maxItems: 256
+                        items:
+                          description: 'Some callers: a service account, a namespace or a network.'
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                          properties:
+                            serviceAccount:
+                              description: In the policy's namespace, unless `namespace` is set too.
+                              type: string
+                              pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                              maxLength: 253
+                              nullable: true
+                            namespace:
+                              description: Alone, all of its service accounts.
+                              type: string
+                              pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                              maxLength: 63
+                              nullable: true
+                            network:
+                              description: A CIDR block or one address. It matches the socket's peer.
+                              type: string
+                              maxLength: 49
+                              nullable: true
                         nullable: true
                     nullable: true
                   forwardedFor:
@@ -1227,10 +1289,11 @@ spec:
                                     maxLength: 256
                                     nullable: true
                                   source:
-                                    description: The address of the socket's peer.
+                                    description: The address of the socket's peer. Or, on a server, the caller's identity if it has one.
                                     type: string
                                     enum:
                                     - IP
+                                    - Identity
                                     nullable: true
                                 nullable: true
                               scope:
@@ -1390,6 +1453,39 @@ spec:
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
                       properties:
+                        access:
+                          description: Refuses the callers that it does not allow, before any other guard.
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                          properties:
+                            allow:
+                              description: Any of these may call. Unset, any caller with an identity. Empty, nobody.
+                              type: array
+                              maxItems: 256
+                              items:
+                                description: 'Some callers: a service account, a namespace or a network.'
+                                type: object
+                                x-kubernetes-preserve-unknown-fields: true
+                                properties:
+                                  serviceAccount:
+                                    description: In the policy's namespace, unless `namespace` is set too.
+                                    type: string
+                                    pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                                    maxLength: 253
+                                    nullable: true
+                                  namespace:
+                                    description: Alone, all of its service accounts.
+                                    type: string
+                                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                                    maxLength: 63
+                                    nullable: true
+                                  network:
+                                    description: A CIDR block or one address. It matches the socket's peer.
+                                    type: string
+                                    maxLength: 49
+                                    nullable: true
+                              nullable: true
+                          nullable: true
                         rateLimits:
                           description: A request must pass all of them.
                           type: array
@@ -1458,10 +1554,11 @@ spec:
                                     maxLength: 256
                                     nullable: true
                                   source:
-                                    description: The address of the socket's peer.
+                                    description: The address of the socket's peer. Or, on a server, the caller's identity if it has one.
                                     type: string
                                     enum:
                                     - IP
+                                    - Identity
                                     nullable: true
                                 nullable: true
                               scope:
@@ -1591,6 +1688,33 @@ spec:
                               description: Otherwise `critical-plus` in a header counts as `critical`.
                               type: boolean
                               nullable: true
+                            trust:
+                              description: The callers to believe. Others' headers are removed. Unset, everybody.
+                              type: array
+                              maxItems: 256
+                              items:
+                                description: 'Some callers: a service account, a namespace or a network.'
+                                type: object
+                                x-kubernetes-preserve-unknown-fields: true
+                                properties:
+                                  serviceAccount:
+                                    description: In the policy's namespace, unless `namespace` is set too.
+                                    type: string
+                                    pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                                    maxLength: 253
+                                    nullable: true
+                                  namespace:
+                                    description: Alone, all of its service accounts.
+                                    type: string
+                                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                                    maxLength: 63
+                                    nullable: true
+                                  network:
+                                    description: A CIDR block or one address. It matches the socket's peer.
+                                    type: string
+                                    maxLength: 49
+                                    nullable: true
+                              nullable: true
                           nullable: true
                         forwardedFor:
                           description: Appends the caller's address to `X-Forwarded-For`.
@@ -1604,6 +1728,7 @@ spec:
                           items:
                             type: string
                             enum:
+                            - access
                             - rateLimits
                             - adaptiveConcurrency
                             - bulkhead
