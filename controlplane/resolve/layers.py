@@ -4,8 +4,9 @@ from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
 from controlplane.resolve.cluster import Cluster
+from controlplane.resolve.index import Key
 from controlplane.resolve.objects import Caller, Service, ServicePort
-from controlplane.resolve.policies import Policy, Target
+from controlplane.resolve.policies import Part, Policy, Target
 from sidecar.config.values import Role
 from sidecar.policy.destination import Layer, applies
 
@@ -81,7 +82,8 @@ def choose(
 ) -> tuple[Frontend, list[AppliedPolicy]]:
     """A pod cannot tell through which Service a request came, so that of the oldest policy stands for all.
 
-    Shadow policies are chosen apart. Returns the Service that names the port, and the policies that apply.
+    Only `access` holds from every one of them. Shadow policies are chosen apart. Returns the Service that names
+    the port, and the policies that apply, each with as much of its spec as the role needs.
     """
     options = {
         frontend: [each for each in applied_to(cluster, *frontend, caller) if applies(each.layer, role)]
@@ -95,8 +97,45 @@ def choose(
             for frontend, found in options.items()
         }
         winners.append(min((_claim(frontend, found), frontend) for frontend, found in in_mode.items())[1])
-        chosen += in_mode[winners[-1]]
+        won = in_mode[winners[-1]]
+        if role == "client":
+            chosen += [_with_part(each, each.policy.callers_part) for each in won]
+        else:
+            chosen += _with_access_of_all(won, list(in_mode.values()))
     return winners[0], chosen
+
+
+def _with_part(applied: AppliedPolicy, part: Part | None) -> AppliedPolicy:
+    assert part is not None
+    return applied._replace(layer=applied.layer.model_copy(update={"spec": part.spec}))
+
+
+def _with_access_of_all(won: list[AppliedPolicy], options: list[list[AppliedPolicy]]) -> list[AppliedPolicy]:
+    """Or a second Service in front of a pod would be a way round the first one's `access`."""
+    owns = [
+        {
+            each.policy.key: each
+            for each in found
+            if each.policy.access_part and each.layer.scope != "Namespace"
+        }
+        for found in options
+    ]
+    held = {key: each for own in owns for key, each in own.items()}
+    on_ports = {key for own in owns for key, each in own.items() if each.layer.scope == "Port"}
+    # A policy for a port overrides only those of its own Service. The others are made its equals.
+    as_narrow = on_ports | {
+        key for key in held if any(not any(key in own and port in own for own in owns) for port in on_ports)
+    }
+    lost = sorted(held.keys() - {each.policy.key for each in won})
+    applied = [_with_part(held[key], held[key].policy.access_part) for key in lost] + won
+    scopes: dict[Key, Scope] = {key: "Port" if key in as_narrow else "Service" for key in held}
+    return [_at_scope(each, scopes.get(each.policy.key, each.layer.scope)) for each in applied]
+
+
+def _at_scope(applied: AppliedPolicy, scope: Scope) -> AppliedPolicy:
+    if scope == applied.layer.scope:
+        return applied
+    return applied._replace(layer=applied.layer.model_copy(update={"scope": scope}))
 
 
 def _claim(frontend: Frontend, found: list[AppliedPolicy]) -> tuple[object, ...]:

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from controlplane.resolve.advice import advise
 from controlplane.resolve.findings import Finding
 from controlplane.resolve.objects import Caller, Labels, Named, Object, key_of
-from controlplane.resolve.specs import SetFields, fields_set_by
+from controlplane.resolve.specs import SetFields, fields_set_by, for_callers, only_access
 from sidecar.policy.errors import FieldError, Location, describe
 from sidecar.policy.manifest import LabelRequirement, LabelSelector, PolicySpec, ResiliencePolicy
 
@@ -39,6 +39,21 @@ class Target(NamedTuple):
             return f"Namespace {self.namespace}"
         service = f"Service {self.namespace}/{self.service}"
         return f"port {self.port} of {service}" if self.port else service
+
+
+class Part(NamedTuple):
+    """Some of a policy's spec."""
+
+    spec: PolicySpec
+    json: str
+
+
+def _as_json(spec: PolicySpec) -> str:
+    return json.dumps(spec.as_written(), separators=(",", ":"))
+
+
+def _part(spec: PolicySpec | None) -> Part | None:
+    return None if spec is None else Part(spec, _as_json(spec))
 
 
 def parse_spec(namespace: str, written: object) -> PolicySpec:
@@ -81,6 +96,8 @@ class Policy(Named):
     spec: PolicySpec | None  # this generation's, or else the last that was accepted
     spec_generation: int
     spec_json: str
+    callers_part: Part | None  # what the sidecars of callers are sent
+    access_part: Part | None  # what a pod is sent where another Service's policies stand for its port
     set_fields: SetFields
     findings: tuple[Finding, ...]
     # Writing status must not look like a change of the policy.
@@ -112,12 +129,19 @@ class Policy(Named):
             problem=problem,
             spec=spec,
             spec_generation=spec_generation,
-            spec_json=json.dumps(spec.as_written(), separators=(",", ":")) if spec else "",
+            spec_json=_as_json(spec) if spec else "",
+            callers_part=_part(spec and for_callers(spec)),
+            access_part=_part(spec and only_access(spec)),
             set_fields=fields_set_by(spec) if spec else {},
             findings=gravest_findings(spec) if spec else (),
             status=status,
             resource_version=version,
         )
+
+    def json_of(self, spec: PolicySpec) -> str:
+        """`spec` is a layer's: the policy's own, or one of its parts."""
+        parts = (self.callers_part, self.access_part)
+        return next((part.json for part in parts if part and part.spec is spec), self.spec_json)
 
     @property
     def seniority(self) -> tuple[str, str]:

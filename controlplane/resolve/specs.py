@@ -2,13 +2,15 @@
 
 from collections.abc import Iterator, Mapping
 from itertools import islice, product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from pydantic.alias_generators import to_camel
+from pydantic.alias_generators import to_camel, to_snake
 
+from sidecar.config.merge import sets_access
 from sidecar.config.values import Role
 from sidecar.policy.guards import FallbackService
 from sidecar.policy.manifest import PolicySpec, named_guards
+from sidecar.routing.matching import ADMISSION_GUARDS
 
 ROLES: tuple[Role, ...] = ("client", "server")
 # Pairs of routes compared between two policies. Past it, only equal matches are reported as a conflict;
@@ -52,9 +54,58 @@ def fields_set_by(spec: PolicySpec) -> SetFields:
     return {name: frozenset(places) for name, places in found.items()}
 
 
+def for_callers(spec: PolicySpec) -> PolicySpec:
+    """Without what only servers need. A caller's sidecar may be older, and refuse a field that is new to it."""
+    if not spec.has_section("server"):
+        return spec
+    written = spec.as_written()
+    written.pop("server", None)
+    for rule in written.get("routes", ()):
+        if kept := _for_matching(rule.pop("server", {})):
+            rule["server"] = kept
+    return PolicySpec.model_validate(written)
+
+
+def _for_matching(server: dict[str, Any]) -> dict[str, Any]:
+    """Both sides give a disputed path to its strictest route, which the presence of these decides."""
+    kept: dict[str, Any] = {}
+    if server.get("rateLimits"):
+        kept["rateLimits"] = [{"requests": server["rateLimits"][0]["requests"]}]
+    if "bulkhead" in server:
+        kept["bulkhead"] = {}
+    if dropped := [name for name in server.get("without", ()) if to_snake(name) in ADMISSION_GUARDS]:
+        kept["without"] = dropped
+    return kept
+
+
+def only_access(spec: PolicySpec) -> PolicySpec | None:
+    """All that it says about who may call, if anything."""
+    if not speaks_of_access(spec):
+        return None
+    written = spec.as_written()
+    routes = [
+        {"name": rule["name"], "match": rule.get("match", {}), "server": server}
+        for rule in written.get("routes", ())
+        if (server := _access_of(rule))
+    ]
+    kept = {"mode": spec.mode, "server": _access_of(written), "routes": routes}
+    return PolicySpec.model_validate(kept)
+
+
+def _access_of(part: dict[str, Any]) -> dict[str, Any]:
+    server = part.get("server", {})
+    if "access" in server:
+        return {"access": server["access"]}
+    return {"without": ["access"]} if "access" in server.get("without", ()) else {}
+
+
+def speaks_of_access(spec: PolicySpec) -> bool:
+    return any(sets_access(part.server) for part in (spec, *spec.routes))
+
+
 def overridden(older: SetFields, younger: SetFields) -> list[str]:
     """The settings of `younger` that `older` displaces, for some request at least."""
-    common = sorted(older.keys() & younger.keys())
+    common = sorted((older.keys() & younger.keys()) - {"server.access"})  # both must allow a caller
     return [
         name
         for name in common

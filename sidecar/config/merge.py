@@ -63,6 +63,11 @@ def written_settings(role: Role, layer: L, rule: R | None) -> Iterator[tuple[str
             yield name, Setting(each, layer, rule)
 
 
+def sets_access(section: Any) -> bool:
+    """Whether a `server` section says who may call. `routing/access/` folds those, by rules of its own."""
+    return section is not None and ("access" in section.guards or "access" in section.dropped)
+
+
 def merge(role: Role, matches: Iterable[tuple[L, R | None]]) -> InForce[L, R]:
     """`matches` pairs each layer of one mode, weakest first, with its first matching rule."""
     merged = InForce[L, R]()

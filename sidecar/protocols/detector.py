@@ -18,6 +18,7 @@ from sidecar.protocols.signatures import (
     is_http_answer,
     starts_like_request,
 )
+from sidecar.protocols.tcp.messages import TcpRequest
 from sidecar.protocols.tcp.proxy import TcpProxy
 from sidecar.protocols.timeouts import HEAD_SECONDS
 from sidecar.routing.destination import Destination
@@ -29,6 +30,7 @@ from sidecar.transport.stream import Acceptor, Connector, Stream, StreamHandler
 SILENCE_SECONDS: Final = 0.01  # then preconnect, and listen to both sides
 STALL_SECONDS: Final = 0.25  # then show the server first bytes that could still become HTTP
 GUARDED_STALL_SECONDS: Final = 0.8  # longer, since a request taken for TCP is cut there
+BARRED_SECONDS: Final = 1.0  # then reset a silent client that `access` allows no tunnel
 IDLE_SECONDS: Final = 300.0  # then close a silent connection that no server is there to time out
 MAX_FIRST_BYTES: Final = 8 * 1024  # a first line that is longer is judged by its start
 
@@ -75,6 +77,7 @@ class ClientState(Enum):
 
     SILENT = auto()  # it has sent nothing
     IDLE = auto()  # nothing for a while, and the server is dialled only for a request
+    BARRED = auto()  # the same, and it may be waiting for a greeting that it is not allowed
     PARTIAL = auto()  # what it has sent could still become HTTP
     STALLED = auto()  # it has paused or ended undecided, so the server is shown its bytes
 
@@ -228,6 +231,16 @@ class ProtocolDetector(Timer, StreamHandler, ActiveConnection):
         else:
             self._serve_tcp()
 
+    def _on_barred(self) -> None:
+        """A request could still come, for a route that is open or to be told 403."""
+        if self._must_be_http():
+            self._on_idle()
+        elif self._eof or self._state is ClientState.BARRED:
+            self._serve_tcp()  # which refuses it
+        else:
+            self._state = ClientState.BARRED
+            self._clock.after(self, BARRED_SECONDS)
+
     # What the server says.
 
     def _consult_server(self) -> None:
@@ -238,6 +251,8 @@ class ProtocolDetector(Timer, StreamHandler, ActiveConnection):
             self._on_idle()
         elif destination.guarded and destination.greets:
             self._serve_tcp()  # so that the guards come before the dial
+        elif not destination.allows(TcpRequest(), info.identity, info.peer):
+            self._on_barred()
         else:
             self._preconnect = Preconnect(destination.likely_address(info.original_address), self._on_server)
             self._preconnect.start(self._connector, info, destination.connect_timeout())

@@ -17,7 +17,8 @@ _BLANK: Final = rb"[ \t\r\x0b\x0c\x1c-\x1f\x85\xa0]"  # all that some server spl
 _VERSION: Final = re.compile(rb"(?i)%bHTTP/\d+(?:\.\d+)?(?:%b{0,8}\n|%b{9})" % (_BLANK, _BLANK, _BLANK))
 _METHOD_AND_TARGET: Final = re.compile(rb"\s{0,64}[A-Z][-A-Z]{0,31} (?:/|https?://)")
 _SETTINGS_FRAME: Final = re.compile(rb"(?s)\x00..\x04\x00\x00\x00\x00\x00")
-VERSION_SPAN: Final = 32  # keep this much between reads for `has_request_line`
+_CALLER_FIELD: Final = re.compile(rb"(?i)[\r\n]x.spillway.caller[ \t:]")
+VERSION_SPAN: Final = 32  # keep this much between reads for `has_request_line` and `has_caller_field`
 
 
 def client_protocol(data: bytes) -> int:
@@ -40,6 +41,11 @@ def starts_like_request(data: bytes) -> bool:
 
 def has_request_line(data: bytes) -> bool:
     return _VERSION.search(data) is not None
+
+
+def has_caller_field(data: bytes) -> bool:
+    """Some servers read header fields after a request line with no version, which is taken for TCP."""
+    return _CALLER_FIELD.search(data) is not None
 
 
 def is_http2_greeting(data: bytes) -> bool:

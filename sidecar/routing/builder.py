@@ -20,6 +20,7 @@ from sidecar.config.values import fallback_key
 from sidecar.guards.hedge import Hedger
 from sidecar.guards.outcome import CRITICALITIES
 from sidecar.guards.retry import RetryBudget
+from sidecar.routing.access.principals import Principals
 from sidecar.routing.backend import Backend
 from sidecar.routing.chain.guard import ChainGuard, GuardType
 from sidecar.routing.chain.order import ATTEMPT_GUARDS, CALL_GUARDS
@@ -59,7 +60,7 @@ def build_route(route: Route, in_force: GuardsInForce, states: GuardStates) -> N
     if in_force.criticality is not None:
         route.criticality = CRITICALITIES.index(in_force.criticality)
     if "criticality" in settings:
-        route.trusts_critical_plus = settings["criticality"].value.allow_critical_plus
+        _set_trust(route, settings["criticality"], states)
     if "timeout" in settings:
         _set_timeouts(route, settings["timeout"].value)
     if "retry" in settings:
@@ -99,6 +100,14 @@ def _chain(order: list[GuardType], in_force: GuardsInForce, states: GuardStates)
         if guards:
             chain.append(guards[0] if len(guards) == 1 else guards[0].join(guards[1:]))
     return chain
+
+
+def _set_trust(route: Route, setting: GuardSetting, states: GuardStates) -> None:
+    config: CriticalityConfig = setting.value
+    route.trusts_critical_plus = config.allow_critical_plus
+    if config.trust is not None:
+        namespace = setting.layer.namespace
+        route.trusted = states.state("criticality", setting, lambda: Principals(config.trust, namespace))
 
 
 def _set_timeouts(route: Route, config: TimeoutConfig) -> None:

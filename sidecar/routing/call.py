@@ -2,6 +2,8 @@
 
 from sidecar.clock import NEVER
 from sidecar.guards.outcome import ABANDONED, CANCELLED, IGNORED, REFUSED, SUCCESS, UNAVAILABLE
+from sidecar.routing.access.caller_header import remove_header, without_caller
+from sidecar.routing.access.gate import admit, admit_in_shadow
 from sidecar.routing.attempt import Attempt, AttemptListener
 from sidecar.routing.backend import Backend
 from sidecar.routing.budget import FREE_BYTES
@@ -13,8 +15,9 @@ from sidecar.routing.exchange import HTTP2, RESET, TCP, Downstream, Fields, Requ
 from sidecar.routing.failure import Failure, refused
 from sidecar.routing.local_reply import is_own_refusal, send_failure
 from sidecar.routing.propagation import Propagation, needs_propagation
-from sidecar.routing.reasons import OVERLOADED, TIMEOUT
+from sidecar.routing.reasons import FORBIDDEN, OVERLOADED, TIMEOUT
 from sidecar.routing.retries import Retries
+from sidecar.routing.route import CRITICALITY_HEADER, Route
 from sidecar.routing.shadow import Shadow
 from sidecar.routing.states import (
     CALL_TRANSITIONS,
@@ -40,7 +43,10 @@ class Call(RequestSink, AdmissionListener, AttemptListener):
         self.state = CallState.ADMITTING
         self._destination = destination
         self._clock = destination.runtime.clock
-        self.context = CallContext(destination.route_for(request), downstream, request, self._clock.now())
+        now = self._clock.now()
+        self._allowed = not destination.is_server or admit(destination, downstream, request, now)
+        route = destination.route_for(request)
+        self.context = CallContext(route if self._allowed else route.unguarded(), downstream, request, now)
         self._timeouts = Timeouts(self.context)
         self._retries = Retries(self.context)
         self._admission: Enforcement | None = None
@@ -60,11 +66,15 @@ class Call(RequestSink, AdmissionListener, AttemptListener):
         context = self.context
         route, request, now = context.route, context.request, context.began_at
         route.stats.in_flight += 1
+        if not self._allowed:
+            self._forbid(now)
+            return
+        if not request.complete and route.is_server:
+            self._destination.open_uploads[self] = None
         if not request.complete or request.body_size > FREE_BYTES:
             context.upload = Upload(request, context.backend.pooled, route.runtime.buffers, self)
         if route.shadow is not None:
-            self._shadow = Shadow(route.shadow, request, context.downstream.peer, now)
-            self._shadow.start(now)
+            self._start_shadow(route.shadow, now)
         if request.protocol != TCP:
             self._prepare_http(now)
         if context.request_ended:
@@ -78,14 +88,40 @@ class Call(RequestSink, AdmissionListener, AttemptListener):
         elif self.state is CallState.ADMITTING:
             self._set_timer(now)
 
+    def _start_shadow(self, shadow: Route, now: float) -> None:
+        caller, request = self.context.downstream, self.context.request
+        if admit_in_shadow(self._destination, caller, request, shadow.stats, now):
+            self._shadow = Shadow(shadow, request, caller, now)
+            self._shadow.start(now)
+
+    def review_access(self, now: float) -> bool:
+        """Ends a call that new policies forbid. False if it did."""
+        downstream = self.context.downstream
+        if self._destination.allows(self.context.request, downstream.identity, downstream.peer):
+            return True
+        self._forbid(now)
+        return False
+
+    def _forbid(self, now: float) -> None:
+        self._reason = FORBIDDEN.name
+        count(self.context.route.stats.refusals, FORBIDDEN.name)
+        self._tell_shadow(refused(FORBIDDEN), now)
+        self._close_attempts(REFUSED, 0, now)
+        if has_head(self.state):
+            self.on_response_cut(RESET, 0, now)
+        else:
+            self._close(send_failure(refused(FORBIDDEN), self.context, self._sent), now)
+
     def _prepare_http(self, now: float) -> None:
         context = self.context
         route, request = context.route, context.request
+        if not route.believes(context.downstream):
+            remove_header(request, CRITICALITY_HEADER)  # or the application could copy it into its own calls
         if route.forwards_peer:
             hops = [*request.values(b"x-forwarded-for"), context.downstream.peer.encode()]
             request.replace(b"x-forwarded-for", b", ".join(hops))
         if route.fallback is not None and route.fallback.scope.covers(request):
-            self._fallback = CallFallback(route.fallback, context, self._destination.stale_scope)
+            self._fallback = CallFallback(route.fallback, context, self._destination)
         self._destination.evict_on_write(request)
         if needs_propagation(route, request):
             context.propagation = Propagation(route, request, now)
@@ -238,6 +274,8 @@ class Call(RequestSink, AdmissionListener, AttemptListener):
         context, attempt, state = self.context, self._attempt, self.state
         now = self._timeouts.active_at = self._clock.now()
         context.request_ended = True
+        if trailers is not None and context.route.is_server:
+            trailers = without_caller(trailers)
         if context.upload is not None:
             context.upload.trailers = trailers
         if attempt is not None and attempt.upstream is not None:
@@ -298,6 +336,7 @@ class Call(RequestSink, AdmissionListener, AttemptListener):
             context.propagation.finish(True, now)
         if response.tunnel:
             self._move(CallTrigger.UPGRADE)
+            context.request.exclusive = True  # also where the upgrade was only an offer
             if context.request.protocol != HTTP2:
                 context.request_ended = False  # the request did, but not the downstream's side of the tunnel
         has_room = context.downstream.send_head(response)
@@ -354,7 +393,9 @@ class Call(RequestSink, AdmissionListener, AttemptListener):
     def reroute(self, now: float) -> None:
         """Comes under new policies' idle time-out and bulkhead, which a database's pool would escape."""
         context = self.context
-        if self._fallback is not None and self._fallback.first_failure is not None:
+        if not self.review_access(now) or (
+            self._fallback is not None and self._fallback.first_failure is not None
+        ):
             return
         context.route.stats.in_flight -= 1
         context.route = self._destination.route_for(context.request)
@@ -459,11 +500,14 @@ class Call(RequestSink, AdmissionListener, AttemptListener):
         self._drop_upload()
         if destination.open_responses:
             destination.open_responses.pop(self, None)
+        if destination.open_uploads:
+            destination.open_uploads.pop(self, None)
         if self._shadow is not None:
             self._shadow.release(now)
         if context.propagation is not None and not responded:
             context.propagation.finish(not self._sent, now)
-        destination.evict_on_write(request)  # again, for a read that began during the write
+        if self._retries.attempts:
+            destination.evict_on_write(request)  # again, for a read that began during the write
         route.stats.in_flight -= 1
         event = RequestEnded(
             stats=route.stats,

@@ -4,6 +4,7 @@ from typing import Final
 
 from sidecar.routing.backend import Backend
 from sidecar.routing.context import CallContext
+from sidecar.routing.destination import Destination
 from sidecar.routing.exchange import Fields, Response
 from sidecar.routing.failure import Failure
 from sidecar.routing.fallback import FALLBACK_HEADER, RouteFallback
@@ -15,14 +16,17 @@ _SAYS_NOTHING: Final = (304, 408, 429)  # about whether the kept answer still ho
 
 
 class CallFallback:
-    def __init__(self, fallback: RouteFallback, context: CallContext, stale_scope: str) -> None:
+    def __init__(self, fallback: RouteFallback, context: CallContext, destination: Destination) -> None:
         self._fallback = fallback
         self._context = context
         self._request = context.request
         self._cache = context.route.runtime.stale
         self._key: StaleKey | None = None
         if fallback.stale_max_age and not context.request.grpc:
-            self._key = self._cache.key(stale_scope, context.request)
+            caller = (
+                "" if destination.access is None else context.downstream.identity or context.downstream.peer
+            )
+            self._key = self._cache.key(destination.stale_scope, context.request, caller)
         self._kept: Response | None = None
         self._pieces: list[bytes] = []
         self._size = 0

@@ -7,6 +7,7 @@ from typing import Final, Protocol
 from sidecar.config.destination import DestinationConfig, LayerConfig, RuleConfig
 from sidecar.config.merge import merge, written_settings
 from sidecar.config.values import Address, Role
+from sidecar.routing.access.control import AccessControl, access_control, first_to_refuse
 from sidecar.routing.builder import build_route
 from sidecar.routing.exchange import TCP, Request
 from sidecar.routing.guard_states import GuardStates
@@ -26,6 +27,10 @@ class OpenResponse(Protocol):
     def reroute(self, now: float) -> None: ...
 
 
+class OpenUpload(Protocol):
+    def review_access(self, now: float) -> bool: ...
+
+
 class Destination:
     def __init__(self, runtime: Runtime, role: Role, config: DestinationConfig | None) -> None:
         self.runtime = runtime
@@ -37,6 +42,9 @@ class Destination:
         self.waiters: dict[object, Callable[[], None]] = {}  # connections that wait for the first config
         self.connections = 0
         self.open_responses: dict[OpenResponse, None] = {}  # open tunnels and streams
+        self.open_uploads: dict[OpenUpload, None] = {}  # on a server; they may go on with no response
+        self.access: AccessControl | None = None
+        self.shadow_access: AccessControl | None = None
         self.config_epoch = 0  # counts its changes of policy
         self.guarded = False  # some policy is enforced
         self.guards_server = False  # so the application must be shown nothing before the guards have spoken
@@ -68,6 +76,9 @@ class Destination:
         self._routes.clear()
         self._only = None if any(layer.config.routes for layer in layers) else self._route(0)
         self.configured = True
+        for upload in list(self.open_uploads) if changed else []:
+            if upload in self.open_uploads:
+                upload.review_access(self.runtime.clock.now())
         for response in list(self.open_responses) if changed else []:
             if response in self.open_responses:
                 response.reroute(self.runtime.clock.now())
@@ -80,8 +91,11 @@ class Destination:
     def _set_policies(self, layers: tuple[LayerConfig, ...], service: str) -> None:
         self._tables = [RouteTable(layer.config.routes) if layer.config.routes else None for layer in layers]
         enforced = [layer for layer in layers if layer.config.mode == "Enforce"]
+        shadowed = [layer for layer in layers if layer.config.mode == "Shadow"]
         self._enforced.set_policies(enforced)
-        self._shadowed.set_policies([layer for layer in layers if layer.config.mode == "Shadow"])
+        self._shadowed.set_policies(shadowed)
+        if self.is_server:
+            self.access, self.shadow_access = access_control(enforced), access_control(shadowed)
         self.guarded = bool(enforced)
         self.guards_server = self.guarded and self.is_server
         self.pools = self.guarded and not self.is_server
@@ -100,6 +114,9 @@ class Destination:
 
     def close(self) -> None:
         self.runtime.stats.sources.pop(self, None)
+
+    def allows(self, request: Request, identity: str, peer: str) -> bool:
+        return self.access is None or first_to_refuse(self.access.grants_for(request), identity, peer) is None
 
     def route_for(self, request: Request) -> Route:
         route = self._only

@@ -21,9 +21,7 @@ class AdmissionListener(Protocol):
 class Enforcement(Admission):
     def __init__(self, guards: list[ChainGuard], context: CallContext, listener: AdmissionListener) -> None:
         uploading = not context.request_ended
-        super().__init__(
-            context.request, context.downstream.peer, context.kind, context.criticality, uploading
-        )
+        super().__init__(context.request, context.downstream, context.kind, context.criticality, uploading)
         self._guards = guards
         self._next = 0
         self._listener: AdmissionListener | None = listener  # until `release`

@@ -80,6 +80,7 @@ class Request(Message):
         self.target = target
         self.grpc = False
         self.body_size = 0  # of the part that came with the head
+        self.names_caller = False  # its head came with `x-spillway-caller`, in some spelling
         self.exclusive = False  # tied to one connection (a tunnel, NTLM): never hedged or cached
 
     def forget_body(self) -> None:

@@ -7,6 +7,7 @@ from typing import Final
 from sidecar.guards.outcome import ERROR, NEVER_SENT, REFUSED, SHED, SUCCESS, UNAVAILABLE
 from sidecar.routing.exchange import NO_SOCKET, Fields, Response, is_unprocessed
 from sidecar.routing.reasons import (
+    FORBIDDEN,
     FROM_SERVER,
     OVERLOADED,
     RATE_LIMITED,
@@ -70,6 +71,8 @@ def of_response(response: Response, status: int) -> Failure | None:
         failure = Failure(outcome, UPSTREAM_ERROR if status >= 500 else None, status)
     elif reason is UPSTREAM_ERROR:
         failure = Failure(ERROR, reason, status)
+    elif reason is FORBIDDEN:  # it says nothing about the destination, and nothing may answer in its place
+        failure = Failure(REFUSED, None, status)
     else:
         failure = Failure(SHED if reason.status in (429, 503) else UNAVAILABLE, reason, status)
         if reason is RATE_LIMITED and response.header(SCOPE_HEADER) == b"key":

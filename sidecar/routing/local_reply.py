@@ -8,7 +8,7 @@ from sidecar.guards.outcome import REFUSED
 from sidecar.routing.context import CallContext
 from sidecar.routing.exchange import RESET, TCP, UNSENT_HEADER, Downstream, Fields, Request
 from sidecar.routing.failure import NO_CAUSE, Failure
-from sidecar.routing.reasons import INJECTED, REASON_HEADER, SCOPE_HEADER, UPSTREAM_ERROR, Reason
+from sidecar.routing.reasons import FORBIDDEN, INJECTED, REASON_HEADER, SCOPE_HEADER, UPSTREAM_ERROR, Reason
 from sidecar.telemetry.observer import NO_RESPONSE
 
 _GRPC_STATUS: Final = {429: b"8", 504: b"4", 500: b"13"}
@@ -56,7 +56,7 @@ def send_refusal(
         fields.append((b"retry-after", b"%d" % math.ceil(retry_after)))
     if request.grpc:
         fields.append((b"content-type", b"application/grpc"))
-        fields.append((b"grpc-status", _GRPC_STATUS.get(status, b"14")))
+        fields.append((b"grpc-status", b"7" if reason is FORBIDDEN else _GRPC_STATUS.get(status, b"14")))
         fields.append((b"grpc-message", f"spillway: {reason.name}: {reason.title}".encode()))
         downstream.answer(200, fields, None)
     else:

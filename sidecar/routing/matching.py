@@ -12,7 +12,7 @@ _NORMAL: Final = re.compile(rb"(?:/[^/%\\;?#.][^/%\\;?#]*+)++(?=\?|\Z)|/(?=\?|\Z
 _PATH: Final = re.compile(rb"(?:[A-Za-z][-+.A-Za-z0-9]*+:(?://[^/\\?#]*+|(?=/)))?([^?#]*+)")
 _PARAMETERS: Final = re.compile(rb";[^/]*")
 _DISPUTED: Final = re.compile(rb"[^?]*?(?:[\\;]|//|%(?:2[EeFf]|3[Bb]|5[Cc]))")
-_ADMISSION: Final = frozenset(("rate_limits", "bulkhead", "adaptive_concurrency"))
+ADMISSION_GUARDS: Final = frozenset(("rate_limits", "bulkhead", "adaptive_concurrency"))
 
 
 def normal_path(target: bytes) -> bytes:
@@ -20,7 +20,7 @@ def normal_path(target: bytes) -> bytes:
     normal = _NORMAL.match(target)
     if normal is not None:
         return normal.group()
-    return b"/" + b"/".join(_lenient_segments(_raw_path(target)))
+    return b"/" + b"/".join(segments_of(_raw_path(target)))
 
 
 def _raw_path(target: bytes) -> bytes:
@@ -29,7 +29,8 @@ def _raw_path(target: bytes) -> bytes:
     return found.group(1)
 
 
-def _lenient_segments(path: bytes) -> list[bytes]:
+def segments_of(path: bytes) -> list[bytes]:
+    """Those of its normal form."""
     decoded = _PARAMETERS.sub(b"", unquote_to_bytes(path).replace(b"\\", b"/"))
     return _resolve([segment for segment in decoded.split(b"/") if segment])
 
@@ -48,10 +49,10 @@ def _other_readings(path: bytes) -> list[list[bytes]]:
     """What servers that do not share our normal form make of a path."""
     readings = [
         [unquote_to_bytes(segment) for segment in _resolve(path.split(b"/")) if segment],  # to the letter
-        _lenient_segments(_PARAMETERS.sub(b"", path)),  # servlets drop parameters before they decode
+        segments_of(_PARAMETERS.sub(b"", path)),  # servlets drop parameters before they decode
     ]
     if path.startswith(b"//"):  # a URL parser takes the first segment for a host
-        readings.append(_lenient_segments(path.lstrip(b"/").partition(b"/")[2]))
+        readings.append(segments_of(path.lstrip(b"/").partition(b"/")[2]))
     return readings
 
 
@@ -64,25 +65,47 @@ def _strictness(rule: RuleConfig) -> int:
         return 2
     if any("bulkhead" in section.guards for section in sections):
         return 1
-    return -1 if any(_ADMISSION.intersection(section.dropped) for section in sections) else 0
+    return -1 if any(ADMISSION_GUARDS.intersection(section.dropped) for section in sections) else 0
 
 
 def _field(name: bytes, value: bytes) -> tuple[bytes, bytes]:
     return name, (value.lower() if name == b"host" else value).strip()
 
 
-class _Node:
+class PathTree:
+    """The rules, as a bit mask, that match each path."""
+
     def __init__(self) -> None:
-        self.children: dict[bytes, _Node] = {}
-        self.prefixed = 0
-        self.exact = 0
+        self._children: dict[bytes, PathTree] = {}
+        self._prefixed = 0
+        self._exact = 0
+
+    def add(self, segments: list[bytes], whole: bool, bit: int) -> None:
+        node = self
+        for segment in segments:
+            node = node._children.setdefault(segment, PathTree())
+        if whole:
+            node._exact |= bit
+        else:
+            node._prefixed |= bit
+
+    def find(self, segments: list[bytes]) -> int:
+        node = self
+        rules = node._prefixed
+        for segment in segments:
+            child = node._children.get(segment)
+            if child is None:
+                return rules
+            node = child
+            rules |= node._prefixed
+        return rules | node._exact
 
 
 class RouteTable:
     """Sets of rules are bit masks, so that a match costs the same with one rule or hundreds."""
 
     def __init__(self, rules: Sequence[RuleConfig]) -> None:
-        self._root = _Node()
+        self._paths = PathTree()
         self._by_method: dict[bytes, int] = {}
         self._any_method = 0
         self._by_field: dict[tuple[bytes, bytes], int] = {}
@@ -94,13 +117,9 @@ class RouteTable:
             self._add(rule, 1 << index)
 
     def _add(self, rule: RuleConfig, bit: int) -> None:
-        match, node = rule.match, self._root
-        for segment in _lenient_segments((match.path or match.path_prefix or "").encode()):
-            node = node.children.setdefault(segment, _Node())
-        if match.path is None:
-            node.prefixed |= bit
-        else:
-            node.exact |= bit
+        match = rule.match
+        path = match.path or match.path_prefix or ""
+        self._paths.add(segments_of(path.encode()), match.path is not None, bit)
         for method in match.methods:
             self._by_method[method.encode()] = self._by_method.get(method.encode(), 0) | bit
         if not match.methods:
@@ -131,7 +150,7 @@ class RouteTable:
         methods = self._any_method
         if self._by_method:
             methods |= self._by_method.get(request.method.upper(), 0)  # as Django and Werkzeug read it
-        rules = self._by_path(segments) & methods
+        rules = self._paths.find(segments) & methods
         if not rules:
             return -1
         if rules & -rules & self._any_fields:
@@ -147,17 +166,6 @@ class RouteTable:
                 return index
             rules &= rules - 1
         return -1
-
-    def _by_path(self, segments: list[bytes]) -> int:
-        node = self._root
-        rules = node.prefixed
-        for segment in segments:
-            child = node.children.get(segment)
-            if child is None:
-                return rules
-            node = child
-            rules |= node.prefixed
-        return rules | node.exact
 
     def _offered(self, request: Request) -> set[tuple[bytes, bytes]]:
         """Every value counts, on a line of its own or in a list, since HTTP makes those the same."""

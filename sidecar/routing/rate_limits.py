@@ -48,6 +48,7 @@ class RateLimiter:
         self._global = config.scope == "Global"
         self._pods = 1
         self._keyed = config.by is not None
+        self._by_identity = config.by is not None and config.by.source == "Identity"
         self._header = (config.by.header or "").lower().encode() if config.by else b""
         self._keys = KeyTable()
         self._common: RateCounter | None = None
@@ -62,10 +63,14 @@ class RateLimiter:
         if self._global:
             self._source.set_pods(max(1, pods))
 
-    def select(self, request: Request, peer: str, now: float, counters: list[RateCounter]) -> bool:
+    def select(
+        self, request: Request, peer: str, identity: str, now: float, counters: list[RateCounter]
+    ) -> bool:
         """Adds the counters that count the request. False if it has too many keys."""
         if not self._keyed:
             counters.append(self._counter(b"", now))
+        elif self._by_identity and identity:
+            counters.append(self._counter(identity.encode(), now))
         elif not self._header:
             counters.append(self._counter(peer.removeprefix("::ffff:").encode(), now))
         else:
@@ -119,6 +124,7 @@ def check_limits(
     now: float,
     resume: Callable[[float], None],
     latest: float = math.inf,
+    identity: str = "",
 ) -> float:
     """Zero: go. Positive: go after that many seconds. Negative: refused for that many.
 
@@ -127,7 +133,7 @@ def check_limits(
     counters: list[RateCounter] = []
     shared: SharedLimits | None = None
     for limit in limits:
-        if not limit.select(request, peer, now, counters):
+        if not limit.select(request, peer, identity, now, counters):
             return -1.0
         if limit.shared is not None:
             shared = limit.shared

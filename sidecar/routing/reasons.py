@@ -26,6 +26,7 @@ def server_reason(name: str, status: int, title: str) -> Reason:
 CIRCUIT_OPEN: Final = Reason("circuit-open", 503, "The circuit breaker is open")
 THROTTLED: Final = Reason("throttled", 503, "The destination has been refusing requests")
 INJECTED: Final = Reason("fault-injected", 503, "The policy injected this fault")
+FORBIDDEN: Final = server_reason("forbidden", 403, "The caller is not allowed")
 RATE_LIMITED: Final = server_reason("rate-limited", 429, "A rate limit is used up")
 BULKHEAD_FULL: Final = server_reason("bulkhead-full", 503, "Too many requests are in flight")
 OVERLOADED: Final = server_reason("overloaded", 503, "The service is over its capacity")

@@ -4,9 +4,10 @@ from typing import Final
 
 from sidecar.clock import NEVER
 from sidecar.guards.outcome import CRITICAL, CRITICAL_PLUS, CRITICALITIES, NEVER_SENT, UNAVAILABLE
+from sidecar.routing.access.principals import Principals
 from sidecar.routing.backend import Backend
 from sidecar.routing.chain.guard import ChainGuard
-from sidecar.routing.exchange import Request
+from sidecar.routing.exchange import Downstream, Request
 from sidecar.routing.failure import Failure
 from sidecar.routing.fallback import RouteFallback
 from sidecar.routing.runtime import Runtime
@@ -37,6 +38,7 @@ class Route:
 
         self.criticality = NO_CRITICALITY
         self.trusts_critical_plus = not is_server
+        self.trusted: Principals | None = None  # to state a criticality; None is everybody
         self.propagates = False
         self.forwards_peer = False
 
@@ -55,6 +57,15 @@ class Route:
         if len(backends) == 1:
             return backends[0]
         return self.runtime.rng.choices(backends, [backend.weight for backend in backends])[0]
+
+    def unguarded(self) -> "Route":
+        """For a request that is counted under this route, and that no guard may learn of."""
+        route = Route(self.runtime, self.stats, self.is_server)
+        route.name = self.name
+        return route
+
+    def believes(self, caller: Downstream) -> bool:
+        return self.trusted is None or self.trusted.include(caller.identity, caller.peer)
 
     def criticality_of(self, request: Request) -> int:
         if self.criticality != NO_CRITICALITY:

@@ -3,6 +3,7 @@
 from random import Random
 
 from sidecar.clock import Clock
+from sidecar.routing.access.refusal_log import RefusalLog
 from sidecar.routing.budget import BufferBudget
 from sidecar.routing.inheritance import Inheritance
 from sidecar.routing.rate_limits import SharedLimits
@@ -20,6 +21,8 @@ class Runtime:
         self.buffers = buffers
         self.stale = StaleCache()
         self.inheritance = Inheritance()
+        self.refusals = RefusalLog("access-refused")
+        self.shadow_refusals = RefusalLog("access-would-refuse")
         self.shared_limits: SharedLimits | None = None
         self.observers: list[Observer] = [StatsRecorder(stats)]
         self.short_of_memory = False

@@ -2,22 +2,32 @@
 
 from sidecar.clock import NEVER
 from sidecar.config.values import Address
-from sidecar.guards.outcome import ABANDONED, REFUSED, SUCCESS, UNAVAILABLE, Verdict, counts_against_upstream
+from sidecar.guards.outcome import (
+    ABANDONED,
+    CRITICAL,
+    REFUSED,
+    SUCCESS,
+    UNAVAILABLE,
+    Verdict,
+    counts_against_upstream,
+)
 from sidecar.routing.chain.admission import Admission
 from sidecar.routing.chain.guard import ChainGuard
-from sidecar.routing.exchange import Request
+from sidecar.routing.exchange import Downstream, Request
 from sidecar.routing.failure import Failure
 from sidecar.routing.reasons import TIMEOUT, UPSTREAM_ERROR
-from sidecar.routing.route import Route
+from sidecar.routing.route import NO_CRITICALITY, Route
 
 
 class Shadow(Admission):
     """It follows the real call as if that were its one attempt."""
 
-    def __init__(self, route: Route, request: Request, peer: str, now: float) -> None:
+    def __init__(self, route: Route, request: Request, caller: Downstream, now: float) -> None:
         backend = route.pick_backend()
         kind = backend.kind_of(route.name, request, now)
-        super().__init__(request, peer, kind, route.criticality_of(request), not request.complete)
+        disbelieved = route.criticality == NO_CRITICALITY and not route.believes(caller)
+        criticality = CRITICAL if disbelieved else route.criticality_of(request)
+        super().__init__(request, caller, kind, criticality, not request.complete)
         self._route = route
         self._backend = backend
         self._answered_at = NEVER

@@ -89,13 +89,16 @@ class StaleCache:
         self._by_resource: dict[int, set[_Entry]] = {}
         self._writes = [0] * _WRITE_COUNTERS  # resources share these; a clash only skips a store
 
-    def key(self, scope: str, request: Request) -> StaleKey | None:
-        """None for a request that is never answered from here. Take it before the request is sent."""
+    def key(self, scope: str, request: Request, caller: str = "") -> StaleKey | None:
+        """None for a request that is never answered from here. Take it before the request is sent.
+
+        An answer is kept for one `caller` alone.
+        """
         if request.method != b"GET" and request.method != b"HEAD":
             return None
         if not request.complete or request.body_size or request.exclusive or request.grpc:
             return None
-        digest = sha256(repr((request.target, telling_fields(request))).encode()).digest()
+        digest = sha256(repr((caller, request.target, telling_fields(request))).encode()).digest()
         resource = _resource(scope, request)
         return StaleKey(scope, digest, resource, self._writes[resource % _WRITE_COUNTERS])
 

@@ -3,7 +3,7 @@
 import re
 from typing import Final
 
-from sidecar.protocols.http1.scanner import SCANNER, Malformed
+from sidecar.protocols.http1.scanner import SCANNER, Malformed, is_caller_header
 
 MAX_CHUNK_LINE: Final = 16 * 1024
 MAX_TRAILERS: Final = 128 * 1024
@@ -17,6 +17,7 @@ class Body:
     def __init__(self) -> None:
         self.done = False
         self.ends_with_close = True
+        self.naming_caller = 0  # the size of its trailers, once it is done, if one is `x-spillway-caller`
 
     def advance(self, data: bytes, at: int) -> int:
         """How far `data` is this body's from `at`. What is left over is offered again, with more."""
@@ -86,5 +87,13 @@ class ChunkedBody(Body):
             SCANNER.scan(data[trailers:end])
             if SCANNER.length >= 0 or SCANNER.codings is not None:
                 raise Malformed(400, "malformed", "a framing field in the trailers")
+            if SCANNER.names_caller:
+                self.naming_caller = end - trailers
         self.done = True
         return end
+
+
+def without_caller_trailer(piece: bytes, size: int) -> bytes:
+    """`piece` ends with `size` bytes of trailers, which a body never gives out in parts."""
+    lines = piece[-size:].split(b"\r\n")
+    return piece[:-size] + b"\r\n".join([line for line in lines if not is_caller_header(line.lower())])

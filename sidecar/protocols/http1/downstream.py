@@ -6,13 +6,14 @@ from typing import cast
 from sidecar.clock import CallbackTimer, Clock
 from sidecar.config.values import Address
 from sidecar.protocols.active import ActiveConnection, ActiveConnections
-from sidecar.protocols.http1.body import Body
+from sidecar.protocols.http1.body import Body, without_caller_trailer
 from sidecar.protocols.http1.messages import (
     Http1Request,
     Http1Response,
     own_response,
     set_closing,
     withdraw_http2_offer,
+    withdraw_offers,
 )
 from sidecar.protocols.http1.parser import check_request_start, find_request_head, parse_request
 from sidecar.protocols.http1.picker import Http1Picker
@@ -151,7 +152,9 @@ class Http1Downstream(Downstream, StreamHandler, ActiveConnection):
         self._input = data[end:]
         if body.done:
             self._body = None
-        if end:
+        if body.naming_caller and self._destination.is_server:
+            call.on_data(without_caller_trailer(data[:end], body.naming_caller))
+        elif end:
             call.on_data(data[:end])
         if body.done and call is self._call:
             call.on_end(None)
@@ -189,6 +192,10 @@ class Http1Downstream(Downstream, StreamHandler, ActiveConnection):
             request.guarded = destination.guards_server
         if request.upgrades and destination.guards_server:
             withdraw_http2_offer(request)  # or the requests that follow would pass in a tunnel, unguarded
+            if destination.access is not None and not request.exclusive:
+                withdraw_offers(request)  # TLS would be a tunnel too, and its client does as well without
+        if request.naming_caller and destination.is_server:
+            request.remove_caller_trailer()
         call = self._call = Call(destination, self, request)
         call.start()
         picker.drop_preconnect()  # a request that waits must not hold one of the server's workers meanwhile

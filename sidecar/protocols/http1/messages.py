@@ -3,7 +3,7 @@
 from http import HTTPStatus
 from typing import Final
 
-from sidecar.protocols.http1.body import Body, ChunkedBody
+from sidecar.protocols.http1.body import Body, ChunkedBody, without_caller_trailer
 from sidecar.protocols.http1.scanner import tokens
 from sidecar.routing.exchange import HTTP1, Fields, Request, Response
 
@@ -17,6 +17,7 @@ class Http1Request(Request):
         self.head_size = head_size
         self.taken = len(wire)  # bytes of the input
         self.body: Body | None = None  # what is still to come
+        self.naming_caller = 0  # as a Body's, where all of that came with the head
         self.is_http10 = False  # HTTP/1.0
         self.closes = False
         self.upgrades = False
@@ -32,6 +33,10 @@ class Http1Request(Request):
     def replace(self, name: bytes, value: bytes | None) -> None:
         self.wire, self.head_size = _replaced(self.wire, self.head_size, name, value)
         self._fields = None
+
+    def remove_caller_trailer(self) -> None:
+        self.wire = without_caller_trailer(self.wire, self.naming_caller)
+        self.body_size = len(self.wire) - self.head_size
 
     def forget_body(self) -> None:
         self.wire = self.wire[: self.head_size]
@@ -104,8 +109,12 @@ def set_closing(message: Http1Request | Http1Response, closing: bool) -> None:
 
 def withdraw_http2_offer(request: Http1Request) -> None:
     if any(b"h2" in offer.lower() for offer in request.values(b"upgrade")):
-        request.replace(b"upgrade", None)
-        request.upgrades = False
+        withdraw_offers(request)
+
+
+def withdraw_offers(request: Http1Request) -> None:
+    request.replace(b"upgrade", None)
+    request.upgrades = False
 
 
 def own_response(status: int, fields: Fields, body: bytes, with_body: bool, connection: bytes) -> bytes:

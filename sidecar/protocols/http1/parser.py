@@ -71,6 +71,7 @@ def parse_request(data: bytes, head_size: int) -> Http1Request:
     fields.scan(data[start:head_size])
     request = Http1Request(method, target, data, head_size)
     request.has_control_headers = fields.has_control_headers
+    request.names_caller = fields.names_caller
     request.is_http10 = is_http10
     request.closes = fields.closes or (is_http10 and not fields.keeps_alive)
     request.upgrades = fields.upgrades
@@ -90,6 +91,7 @@ def parse_request(data: bytes, head_size: int) -> Http1Request:
     if body is not None:
         end = body.advance(data, head_size)
         request.body_size = end - head_size
+        request.naming_caller = body.naming_caller
     if body is None or body.done:
         request.complete = True
     else:

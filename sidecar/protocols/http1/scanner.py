@@ -5,12 +5,15 @@ from typing import Final
 
 from httptools import HttpParserError, HttpResponseParser
 
+from sidecar.routing.access.caller_header import CALLER_HEADER
+from sidecar.routing.access.readings import folded
 from sidecar.routing.exchange import CONTROL_HEADERS
 
 MAX_FIELDS: Final = 1024
 _MAX_LENGTH: Final = 1 << 60
 _MAX_LENGTH_LINE: Final = 128
 _SHORTEST_NOTED: Final = 8  # "upgrade:"
+_CALLER_SIZE: Final = len(CALLER_HEADER)
 
 # httptools refuses methods that it does not know, and cannot be told that a response answers a HEAD. So it is
 # shown every field section as that of a 304, which has no body whatever the fields say.
@@ -46,6 +49,7 @@ class FieldScanner:
         self.upgrades = False
         self.authenticates_connection = False
         self.has_control_headers = False
+        self.names_caller = False
         self._validate = _new_validator()
 
     def scan(self, section: bytes) -> None:
@@ -69,6 +73,7 @@ class FieldScanner:
         # Not inline: mypyc would hold `codings` to be None for the rest of `scan`.
         self.length = -1
         self.codings = None
+        self.names_caller = False
         self.closes = self.keeps_alive = self.upgrades = self.authenticates_connection = (
             self.has_control_headers
         ) = False
@@ -91,6 +96,7 @@ class FieldScanner:
             self._note_framing(line)
         elif first == ord("x") or first == ord("g"):
             self.has_control_headers = self.has_control_headers or _is_control_header(line)
+            self.names_caller = self.names_caller or is_caller_header(line)
         elif first == ord("t") and line.startswith(b"transfer-encoding:"):
             self.codings = (self.codings or []) + tokens(line[18:])
         elif first == ord("u") and line.startswith(b"upgrade:"):
@@ -122,6 +128,17 @@ def _is_control_header(line: bytes) -> bool:
         if line[2] == prefix[2] and line.startswith(prefix):  # the letter after "x-"
             return True
     return False
+
+
+def is_caller_header(line: bytes) -> bool:
+    """In any spelling. `line` is in lower case."""
+    size = _CALLER_SIZE
+    return (
+        len(line) > size
+        and line[size] == ord(":")
+        and line[2] == ord("s")
+        and folded(line[:size]) == CALLER_HEADER
+    )
 
 
 def tokens(value: bytes) -> list[bytes]:

@@ -36,6 +36,13 @@ cdef bint _is_marker(nghttp2_nv *field) noexcept:
     return False
 
 
+cdef bint _is_caller_header(nghttp2_nv *field) noexcept:
+    """With anything for its hyphens. Routing decides which spellings count."""
+    if field.namelen != 17 or field.name[0] != b"x":
+        return False
+    return memcmp(field.name + 2, b"spillway", 8) == 0 and memcmp(field.name + 11, b"caller", 6) == 0
+
+
 cdef bint _is_grpc(nghttp2_nv *field) noexcept:
     """Not so gRPC-Web, whose status travels in the body."""
     if field.valuelen < 16 or memcmp(field.value, b"application/grpc", 16) != 0:
@@ -53,7 +60,7 @@ cdef class Block:
     cdef size_t _buffer_count
     cdef list _objects
 
-    cdef readonly bint has_control_headers, grpc, oversize
+    cdef readonly bint has_control_headers, names_caller, grpc, oversize
     cdef readonly int status
     cdef readonly bytes method, path
 
@@ -128,6 +135,8 @@ cdef class Block:
             self.grpc = _is_grpc(&field)
         elif _is_marker(&field):
             self.has_control_headers = True
+        elif _is_caller_header(&field):
+            self.names_caller = True
         return 0
 
     cdef int _append(self, nghttp2_nv *field) except -1:

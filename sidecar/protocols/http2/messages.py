@@ -12,6 +12,7 @@ class Http2Request(Request):
         self.body_size = len(body)
         self.complete = complete
         self.has_control_headers = head.has_control_headers
+        self.names_caller = head.names_caller
         self.grpc = head.grpc
         self.exclusive = self.method == b"CONNECT"
 

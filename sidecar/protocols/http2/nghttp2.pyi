@@ -12,6 +12,7 @@ class Block:
     """Header fields, pseudo-headers included. Only a received block has its attributes set."""
 
     has_control_headers: bool  # has one of CONTROL_HEADERS
+    names_caller: bool  # has `x-spillway-caller`, in some spelling
     grpc: bool
     oversize: bool  # past 128 KiB or 1024 fields; the excess was dropped
     status: int

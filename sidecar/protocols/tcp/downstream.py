@@ -4,7 +4,7 @@ from typing import Final
 
 from sidecar.config.values import Address
 from sidecar.protocols.active import ActiveConnection, ActiveConnections
-from sidecar.protocols.signatures import VERSION_SPAN, has_request_line, is_http_answer
+from sidecar.protocols.signatures import VERSION_SPAN, has_caller_field, has_request_line, is_http_answer
 from sidecar.protocols.tcp.messages import TcpRequest
 from sidecar.protocols.tcp.picker import TcpPicker
 from sidecar.routing.call import Call
@@ -73,7 +73,9 @@ class TcpDownstream(Downstream, StreamHandler, ActiveConnection):
             return False
         seen = self._watched + data
         self._watched = seen[-VERSION_SPAN:]
-        if not has_request_line(seen):
+        if not has_request_line(seen) and not (
+            self._destination.access is not None and has_caller_field(seen)
+        ):
             return False
         self._stats.reject("http-in-tunnel")
         self._stream.reset()

@@ -6,16 +6,19 @@ from sidecar.clock import NEVER
 from sidecar.guards.kinds import Kind
 from sidecar.guards.outcome import Verdict
 from sidecar.guards.permit import Permit
-from sidecar.routing.exchange import Request
+from sidecar.routing.exchange import Downstream, Request
 from sidecar.routing.failure import Failure
 
 
 class Admission:
     """All that a guard sees. It cannot tell an `Enforcement` from a `Shadow`."""
 
-    def __init__(self, request: Request, peer: str, kind: Kind, criticality: int, uploading: bool) -> None:
+    def __init__(
+        self, request: Request, caller: Downstream, kind: Kind, criticality: int, uploading: bool
+    ) -> None:
         self.request = request
-        self.peer = peer
+        self.peer = caller.peer
+        self.identity = caller.identity
         self.kind = kind
         self.criticality = criticality
         self.uploading = uploading  # the request's body is still on its way

@@ -61,7 +61,8 @@ class RateLimitsGuard(ChainGuard):
     def admit(self, admission: Admission, now: float) -> bool:
         permit = _Wait(self, self.limits, admission, self._clock)
         latest = (now + admission.head_due_at) / 2  # pacing leaves the server half of the time
-        wait = check_limits(self.limits, admission.request, admission.peer, now, permit.on_decision, latest)
+        request, peer, identity = admission.request, admission.peer, admission.identity
+        wait = check_limits(self.limits, request, peer, now, permit.on_decision, latest, identity)
         if wait > 0:
             admission.add_permit(permit)
         if wait != 0 and wait != PENDING:

@@ -1,0 +1,57 @@
+"""All that an application might take a request for: its paths, its methods and its headers."""
+
+import re
+from typing import Final
+from urllib.parse import unquote_to_bytes
+
+from sidecar.routing.access.paths import authority_of, readings_of, without_case
+from sidecar.routing.exchange import HTTP2, TCP, Request
+
+MAX_OVERRIDES: Final = 4  # of a request's method and path; with more, it counts as any request
+
+_METHOD_HEADERS: Final = frozenset((b"x-http-method-override", b"x-http-method", b"x-method-override"))
+_PATH_HEADERS: Final = frozenset((b"x-original-url", b"x-rewrite-url"))
+_METHOD_PARAMETER: Final = re.compile(rb"[?&;][ +]*+[_.]method=([^&;#]*+)")  # PHP reads a dot as _
+_AS_HYPHENS: Final = re.sub(rb"[^0-9a-z]", b"-", bytes(range(256)))
+
+
+def folded(name: bytes) -> bytes:
+    """CGI, WSGI and PHP give `x_user`, `x.user` and `x-user` one name. `name` is in lower case."""
+    return name.translate(_AS_HYPHENS)
+
+
+class Readings:
+    def __init__(self, request: Request) -> None:
+        self.is_opaque = _is_tunnel(request)  # it could be, or carry, any request
+        self.paths: list[tuple[list[bytes], list[bytes]]] = []  # the segments, and those without case
+        self.methods = [request.method]
+        self.fields = [] if self.is_opaque else request.fields()
+        self.authority = authority_of(request.target)
+        targets = [request.target]
+        for name, value in self.fields:
+            if name == b"upgrade":  # an offer that is not `exclusive` is withdrawn where access is enforced
+                self.is_opaque = self.is_opaque or (request.exclusive and value.lower() != b"websocket")
+            elif name.startswith(b"x") and folded(name) in _METHOD_HEADERS:
+                self.methods += [each.strip().upper() for each in value.split(b",", MAX_OVERRIDES)]
+            elif name.startswith(b"x") and folded(name) in _PATH_HEADERS:
+                targets.append(value)
+        query = request.target.find(b"?")
+        if query >= 0:
+            named = _METHOD_PARAMETER.findall(unquote_to_bytes(request.target[query:]))
+            self.methods += [each.strip().upper() for each in named]
+        if len(self.methods) + len(targets) > 2 + MAX_OVERRIDES:
+            self.is_opaque = True
+        for target in targets:
+            paths = None if self.is_opaque else readings_of(target)
+            if paths is None:
+                self.is_opaque = True
+            else:
+                self.paths += [(path, [without_case(segment) for segment in path]) for path in paths]
+
+
+def _is_tunnel(request: Request) -> bool:
+    if request.protocol == TCP:
+        return True
+    if request.method.upper() != b"CONNECT":
+        return False
+    return request.protocol != HTTP2 or request.header(b":protocol") != b"websocket"
