@@ -1,11 +1,14 @@
 """What is known of the cluster, and every way in which it is looked up."""
 
 from collections.abc import Collection, Iterator
+from typing import TypeVar
 
-from controlplane.resolve.index import DependencyTracker, Key, Table
+from controlplane.resolve.index import DependencyTracker, Index, Key, Table
 from controlplane.resolve.objects import AddressOwner, Caller, Object, Pod, Service, Slice, key_of
 from controlplane.resolve.policies import KIND, Policy
 from sidecar.policy.push import has_global_limit
+
+_AnyPod = TypeVar("_AnyPod", Pod, AddressOwner)
 
 
 class Cluster:
@@ -13,7 +16,7 @@ class Cluster:
         self.tracker = DependencyTracker()
         self.services: Table[Service] = Table(self.tracker)
         self.pods: Table[Pod] = Table(self.tracker)  # those with a sidecar
-        self._owners: Table[AddressOwner] = Table(self.tracker)
+        self.owners: Table[AddressOwner] = Table(self.tracker)  # all pods
         self._slices: Table[Slice] = Table(self.tracker)
         self._policies: Table[Policy] = Table(self.tracker)
         self._endpoints_current = True
@@ -31,7 +34,8 @@ class Cluster:
         self.manual_slices_at = self._slices.index(
             lambda each: [(each.namespace, endpoint.ip) for endpoint in each.endpoints if not each.selected]
         )
-        self.owners_of = self._owners.index(lambda owner: owner.ips)
+        self.owners_of = self.owners.index(lambda owner: owner.ips)
+        self._owners_with = self.owners.index(lambda pod: [(pod.namespace, label) for label in pod.labels])
         self.pods_at = self.pods.index(lambda pod: pod.ips)
         self.pods_in = self.pods.index(lambda pod: [pod.namespace])
         self.pods_of = self.pods.index(lambda pod: [(pod.namespace, pod.workload)])
@@ -55,7 +59,7 @@ class Cluster:
             self._slices.set(key, Slice.parse(item))
         elif kind == "Pod":
             self.pods.set(key, Pod.parse(item))
-            self._owners.set(key, AddressOwner.parse(item))
+            self.owners.set(key, AddressOwner.parse(item))
         elif kind == KIND:
             self._policies.set(key, Policy.parse(item, self._policies.get(key)))
 
@@ -66,7 +70,7 @@ class Cluster:
             self._slices.set(key, None)
         elif kind == "Pod":
             self.pods.set(key, None)
-            self._owners.set(key, None)
+            self.owners.set(key, None)
         elif kind == KIND:
             self._policies.set(key, None)
 
@@ -100,5 +104,15 @@ class Cluster:
                     yield service
 
     def pods_selected_by(self, service: Service) -> list[Pod]:
-        groups = [self._pods_with[service.namespace, label] for label in service.selector]
-        return [pod for pod in min(groups, key=len, default=()) if service.selector <= pod.labels]
+        return _selected(self._pods_with, service)
+
+    def owners_selected_by(self, service: Service) -> list[AddressOwner]:
+        return _selected(self._owners_with, service)
+
+
+def _selected(by_label: Index[_AnyPod], service: Service) -> list[_AnyPod]:
+    """Reads only the rarest label's pods, so that a change to those of a commoner one computes nothing."""
+    if not service.selector:
+        return []
+    rarest = min(((service.namespace, label) for label in service.selector), key=by_label.count)
+    return [pod for pod in by_label[rarest] if service.selector <= pod.labels]

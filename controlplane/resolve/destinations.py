@@ -4,11 +4,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from controlplane.resolve.cluster import Cluster
+from controlplane.resolve.identities import as_peers, identities_at, identities_of_all, servers_behind
 from controlplane.resolve.layers import AppliedPolicy, Frontend, choose
 from controlplane.resolve.objects import Caller, Pod, Service, ServicePort, Slice
 from controlplane.resolve.specs import fallback_services
 from sidecar.config.values import Address, Role, fallback_key
-from sidecar.policy.destination import DestinationSpec, Layer
+from sidecar.policy.destination import DestinationSpec, Layer, Peer
 from sidecar.policy.guards import FallbackService
 from sidecar.policy.push import has_global_limit
 
@@ -25,11 +26,14 @@ def for_address(cluster: Cluster, address: Address, caller: Caller) -> Destinati
                 return for_service(cluster, service, port, caller, ip)
         return DestinationSpec(service=service.label, port=number, in_cluster=True)
     in_cluster = bool(cluster.owners_of[ip])
+    peers = as_peers({address: identities_at(cluster, address)})
     frontends = list(_leading_to(cluster, address, caller))
     if not frontends:
-        return DestinationSpec(in_cluster=in_cluster)
+        return DestinationSpec(in_cluster=in_cluster, peers=peers)
     frontend, applied = choose(cluster, frontends, "client", caller)
-    return _config(cluster, frontend, applied, caller, ip, port=frontend.port.port, in_cluster=in_cluster)
+    return _config(
+        cluster, frontend, applied, caller, ip, peers, port=frontend.port.port, in_cluster=in_cluster
+    )
 
 
 def _leading_to(cluster: Cluster, address: Address, caller: Caller) -> Iterator[Frontend]:
@@ -63,13 +67,27 @@ def for_service(
     """`ip` is the ClusterIP that was dialled, which decides the family of the endpoints."""
     ip = ip or next(iter(service.cluster_ips), "")
     frontend, applied = choose(cluster, [Frontend(service, port)], "client", caller)
-    endpoints: list[Address] = []
-    if applied and service.cluster_ips and not service.pinned and cluster.endpoints_current:
-        endpoints = [each for each in _ready(cluster, frontend) if _is_ipv6(each[0]) == _is_ipv6(ip)]
-    if len(endpoints) > MAX_ENDPOINTS:
-        endpoints = []
+    servers = servers_behind(cluster, service, port) if service.cluster_ips else []
+    endpoints = {
+        (server.ready_at, server.port): server.identities
+        for server in servers
+        if server.ready_at and _is_ipv6(server.ready_at) == _is_ipv6(ip)
+    }
+    # With no policy they are still needed for links: one to the ClusterIP would keep to a single pod.
+    wanted = (applied or any(endpoints.values())) and not service.pinned
+    if not wanted or len(endpoints) > MAX_ENDPOINTS or not cluster.endpoints_current:
+        endpoints = {}
+    peers = as_peers({(ip, port.port): identities_of_all(servers)}, is_service=True) + as_peers(endpoints)
     return _config(
-        cluster, frontend, applied, caller, ip, port=port.port, in_cluster=True, endpoints=endpoints
+        cluster,
+        frontend,
+        applied,
+        caller,
+        ip,
+        peers,
+        port=port.port,
+        in_cluster=True,
+        endpoints=sorted(endpoints),
     )
 
 
@@ -128,7 +146,7 @@ def find_fallback(cluster: Cluster, namespace: str, wanted: FallbackService) -> 
 
 def _served(cluster: Cluster, frontends: list[Frontend], port: int, ip: str) -> DestinationSpec:
     frontend, applied = choose(cluster, frontends, "server")
-    return _config(cluster, frontend, applied, None, ip, port=port, in_cluster=True)
+    return _config(cluster, frontend, applied, None, ip, [], port=port, in_cluster=True)
 
 
 def _config(
@@ -137,6 +155,7 @@ def _config(
     applied: list[AppliedPolicy],
     caller: Caller | None,
     ip: str,
+    peers: list[Peer],
     **known: Any,
 ) -> DestinationSpec:
     role: Role = "server" if caller is None else "client"
@@ -144,11 +163,17 @@ def _config(
     # Counted only where it is used: otherwise every pod that starts would be pushed to all of its peers.
     if any(has_global_limit(layer.spec, role) for layer in layers):
         known["pods"] = max(1, _count_pods(cluster, frontend, caller))
+    fallbacks: dict[str, Address] = {}
+    identities = {}
+    for key, address, fallback in _fallbacks(cluster, layers, role, ip):
+        fallbacks[key] = address
+        identities[address] = identities_of_all(servers_behind(cluster, *fallback))
     return DestinationSpec(
         service=frontend.service.label,
         protocol=frontend.port.protocol,
         layers=layers,
-        fallbacks=dict(_fallbacks(cluster, layers, role, ip)),
+        fallbacks=fallbacks,
+        peers=peers + as_peers(identities, is_service=True),
         **known,
     )
 
@@ -160,12 +185,18 @@ def _count_pods(cluster: Cluster, frontend: Frontend, caller: Caller | None) -> 
     return max(families.count(True), families.count(False))
 
 
-def _fallbacks(cluster: Cluster, layers: list[Layer], role: Role, ip: str) -> Iterator[tuple[str, Address]]:
+def _fallbacks(
+    cluster: Cluster, layers: list[Layer], role: Role, ip: str
+) -> Iterator[tuple[str, Address, Frontend]]:
     for layer in layers:
         for wanted in fallback_services(layer.spec, role):
             if (frontend := find_fallback(cluster, layer.namespace, wanted)) and frontend.service.cluster_ips:
                 nearest = min(frontend.service.cluster_ips, key=lambda each: _is_ipv6(each) != _is_ipv6(ip))
-                yield fallback_key(layer.namespace, wanted.name, wanted.port), (nearest, wanted.port)
+                yield (
+                    fallback_key(layer.namespace, wanted.name, wanted.port),
+                    (nearest, wanted.port),
+                    frontend,
+                )
 
 
 def _frontends(cluster: Cluster, each: Slice) -> Iterator[tuple[int, Frontend]]:

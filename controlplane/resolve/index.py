@@ -112,6 +112,10 @@ class Index(Generic[T]):
         self._tracker.read(self, key)
         return self._groups.get(key, {}).values()
 
+    def count(self, key: Hashable) -> int:
+        """Not tracked."""
+        return len(self._groups.get(key, ()))
+
     def replace(self, old: T | None, new: T | None, changed: bool) -> None:
         affected = set()
         if old is not None:

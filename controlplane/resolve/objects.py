@@ -2,12 +2,16 @@
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from ipaddress import ip_address
 from sys import intern
 from typing import Any, Literal, NamedTuple, Self
 
 from controlplane.resolve.index import Key
+from sidecar.config.identity import spiffe_id
+from sidecar.intercept.environment import MUTUAL_TLS
+from sidecar.intercept.rules import PROXY_PORTS, Ports, parse_ports
 
 Object = dict[str, Any]
 Labels = frozenset[tuple[str, str]]
@@ -30,6 +34,8 @@ _OPAQUE = {
 _TOPOLOGY = ("service.kubernetes.io/topology-mode", "service.kubernetes.io/topology-aware-hints")
 _SLICE_CONTROLLER = "endpointslice-controller.k8s.io"
 _INJECTED = "spillway.dev/injected"
+_PROXY, _INIT = "spillway", "spillway-init"  # the injected containers
+_SKIP_INBOUND = "--skip-inbound-ports="
 
 
 def key_of(item: Object) -> Key:
@@ -185,9 +191,19 @@ class AddressOwner(Named):
 
     ips: tuple[str, ...]
     host_ports: frozenset[int] | None  # on its node's network, a pod owns only the ports that it declares
+    labels: Labels
+    ports: Mapping[str, int]
+    terminating: bool
+    identity: str  # empty unless it has a sidecar that speaks mutual TLS
+    skipped_ports: tuple[Ports, ...]  # which reach the application without passing that sidecar
 
     def owns(self, port: int) -> bool:
         return self.host_ports is None or port in self.host_ports
+
+    def has_identity_at(self, port: int) -> bool:
+        if not self.identity or port in PROXY_PORTS:
+            return False
+        return not any(span.first <= port <= span.last for span in self.skipped_ports)
 
     @classmethod
     def parse(cls, item: Object) -> Self | None:
@@ -195,7 +211,16 @@ class AddressOwner(Named):
         if _has_finished(item):
             return None
         ports = frozenset(port["containerPort"] for port in _declared_ports(spec))
-        return cls(*key_of(item), _pod_ips(item), ports if spec.get("hostNetwork") else None)
+        return cls(
+            *key_of(item),
+            ips=_pod_ips(item),
+            host_ports=ports if spec.get("hostNetwork") else None,
+            labels=_labels(item["metadata"].get("labels")),
+            ports=_named_ports(spec),
+            terminating=bool(item["metadata"].get("deletionTimestamp")),
+            identity=_identity(item),
+            skipped_ports=_skipped_ports(spec),
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -217,16 +242,13 @@ class Pod(Named):
         labels = item["metadata"].get("labels") or {}
         if labels.get(_INJECTED) != "true" or _has_finished(item):
             return None
-        ports: dict[str, int] = {}
-        for port in _declared_ports(item.get("spec") or {}):
-            ports.setdefault(port.get("name", ""), port["containerPort"])
         return cls(
             *key_of(item),
             labels=_labels(labels),
             uid=item["metadata"].get("uid", ""),
             workload=_workload(item["metadata"]),
             ips=_pod_ips(item),
-            ports=ports,
+            ports=_named_ports(item.get("spec") or {}),
         )
 
 
@@ -242,6 +264,34 @@ def _pod_ips(pod: Object) -> tuple[str, ...]:
 def _declared_ports(spec: Object) -> list[Object]:
     sidecars = [each for each in spec.get("initContainers", ()) if each.get("restartPolicy") == "Always"]
     return [port for each in (*spec.get("containers", ()), *sidecars) for port in _tcp(each.get("ports"))]
+
+
+def _named_ports(spec: Object) -> dict[str, int]:
+    ports: dict[str, int] = {}
+    for port in _declared_ports(spec):
+        ports.setdefault(intern(port.get("name", "")), port["containerPort"])
+    return ports
+
+
+def _init_container(spec: Object, name: str) -> Object:
+    return next((each for each in spec.get("initContainers", ()) if each.get("name") == name), {})
+
+
+def _identity(pod: Object) -> str:
+    """By its spec, which cannot be edited as its labels can. A node's address is no pod's to answer for."""
+    spec = pod.get("spec") or {}
+    variables = _init_container(spec, _PROXY).get("env") or ()
+    if spec.get("hostNetwork") or all(each.get("name") != MUTUAL_TLS for each in variables):
+        return ""
+    return intern(spiffe_id(key_of(pod)[0], spec.get("serviceAccountName") or "default"))
+
+
+def _skipped_ports(spec: Object) -> tuple[Ports, ...]:
+    for argument in _init_container(spec, _INIT).get("args") or ():
+        if argument.startswith(_SKIP_INBOUND):
+            with suppress(ValueError):  # the container refuses it too, so the pod never starts
+                return tuple(parse_ports(argument.removeprefix(_SKIP_INBOUND)))
+    return ()
 
 
 def _workload(metadata: Object) -> str:

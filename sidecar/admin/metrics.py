@@ -32,6 +32,18 @@ _CAUSES = (
     "out-of-sockets",
     "buffers-full",
 )
+_HANDSHAKE_RESULTS = (
+    "ok",
+    "untrusted",
+    "expired",
+    "wrong-identity",
+    "refused",
+    "no-certificate",
+    "not-tls",
+    "timeout",
+    "overloaded",
+    "failed",
+)
 
 _GAUGE_HELP = {
     "breaker_state": "The circuit breaker: 0 closed, 1 half-open, 2 open.",
@@ -136,12 +148,30 @@ def _guard_states(routes: _Routes, readings: _Readings) -> Iterable[Metric]:
     return *gauges.values(), transitions
 
 
+def _mutual_tls(stats: Stats) -> Iterator[Metric]:
+    handshakes = CounterMetricFamily(
+        "spillway_handshakes", "TLS handshakes with other sidecars, by result.", labels=["role", "result"]
+    )
+    expected = {(role, result): 0 for role in ("client", "server") for result in _HANDSHAKE_RESULTS}
+    for labels, value in (expected | stats.handshakes).items():
+        handshakes.add_metric(labels, value)
+    yield handshakes
+    yield GaugeMetricFamily("spillway_links", "Open mutual TLS connections to other sidecars.", stats.links)
+    if stats.certificate_expires_at:
+        yield GaugeMetricFamily(
+            "spillway_certificate_expiry_timestamp_seconds",
+            "When the first certificate of this sidecar's chain expires.",
+            stats.certificate_expires_at,
+        )
+
+
 def _health(stats: Stats) -> Iterator[Metric]:
     rejected = CounterMetricFamily(
         "spillway_rejected_inputs", "Connections and messages that never became a request.", labels=["cause"]
     )
     _tally(rejected, (), stats.rejected, _CAUSES)
     yield rejected
+    yield from _mutual_tls(stats)
     yield CounterMetricFamily(
         "spillway_unconfigured_passes",
         "Times that traffic passed unguarded because the control plane did not answer in time.",

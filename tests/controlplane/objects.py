@@ -1,6 +1,7 @@
 """Kubernetes objects, as the API server would send them."""
 
 from controlplane.resolve.cluster import Cluster
+from sidecar.intercept.environment import MUTUAL_TLS
 
 
 def _object(kind, name, namespace, age=0, labels=None, **metadata):
@@ -44,6 +45,17 @@ def pod(name, ip="10.0.0.1", namespace="shop", labels=None, ports=None, injected
         "spec": {"containers": [{"name": "app", "ports": declared}]},
         "status": {"phase": "Running", "podIPs": [{"ip": ip}]},
     }
+
+
+def with_identity(item, account=None, skip=""):
+    """The pod, as injected with a sidecar that speaks mutual TLS."""
+    arguments = ["init", *([f"--skip-inbound-ports={skip}"] if skip else [])]
+    containers = [
+        {"name": "spillway-init", "args": arguments},
+        {"name": "spillway", "restartPolicy": "Always", "env": [{"name": MUTUAL_TLS, "value": "1"}]},
+    ]
+    named = {"serviceAccountName": account} if account else {}
+    return item | {"spec": item["spec"] | named | {"initContainers": containers}}
 
 
 def policy(name, target="web", namespace="shop", age=0, generation=1, status=None, **spec):

@@ -3,7 +3,7 @@ import random
 from controlplane.resolve.acceptance import acceptance_of
 from controlplane.resolve.destinations import for_address, for_pod
 from controlplane.resolve.objects import Caller
-from tests.controlplane.objects import cluster_of, endpoints, pod, policy, service, whole
+from tests.controlplane.objects import cluster_of, endpoints, pod, policy, service, whole, with_identity
 
 
 class Cached:
@@ -25,9 +25,10 @@ def test_a_change_invalidates_only_what_it_affects():
         for n in range(50)
     ]
     cluster.put(policy("seven", "s7", client={"retry": {}}))
-    cluster.put(endpoints("s8", "10.0.0.8"))  # no policy, so its endpoints are of no interest
+    cluster.put(endpoints("s8", "10.0.0.8"))  # even with no policy: it may have an identity
+    cluster.put(pod("unselected", "10.0.0.9"))
     cluster.put(service("s9", "10.96.0.9", annotations={"irrelevant": "yes"}))
-    assert [number for number, view in enumerate(views) if view.stale] == [7]
+    assert [number for number, view in enumerate(views) if view.stale] == [7, 8]
 
     views[7].refresh()
     cluster.put(policy("seven", "s7", client={"retry": {}}, status={"observedGeneration": 1}))
@@ -51,11 +52,14 @@ def test_whatever_is_not_invalidated_is_still_right():
                 ),
                 endpoints(
                     name,
-                    *rng.sample(ips[:2], rng.randint(0, 2)),
+                    *rng.sample(
+                        [*ips[:2], {"addresses": ips[:1], "targetRef": {"name": other}}], rng.randint(0, 2)
+                    ),
                     namespace=namespace,
                     manual=rng.random() < 0.3,
                 ),
                 pod(name, rng.choice(ips[:2]), namespace, labels={"app": other}, injected=rng.random() < 0.8),
+                with_identity(pod(name, rng.choice(ips[:2]), namespace, labels={"app": other}), other),
                 policy(
                     name, rng.choice([other, whole(namespace)]), namespace, generation=generation, **guards
                 ),
