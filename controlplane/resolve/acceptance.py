@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Literal, NamedTuple
 
+from controlplane.resolve.access_gaps import unguarded_pods
 from controlplane.resolve.applicability import about_target
 from controlplane.resolve.cluster import Cluster
 from controlplane.resolve.destinations import find_fallback, pod_ports_behind
@@ -64,6 +65,11 @@ def _by_effect(cluster: Cluster, policy: Policy, spec: PolicySpec) -> Acceptance
     idle = (each for each in findings if each.ineffective and all(each.location in some for some in idle_on))
     if message := _sum_up(map(_sentence, idle), False):
         return Acceptance("Ineffective", f"{message} Anything else in the policy applies.")
+    if spec.has_access():
+        named = [frontend for target in policy.targets for frontend in _ports(cluster, target)]
+        if message := unguarded_pods(cluster, named):
+            return Acceptance("Ineffective", f"{message} The other pods enforce it.")
+        findings[:0] = _about_access(cluster, policy)
     if spec.callers is not None and not any(
         policy.selects(pod.caller) for pod in cluster.pods_in[policy.namespace]
     ):
@@ -75,6 +81,20 @@ def _by_effect(cluster: Cluster, policy: Policy, spec: PolicySpec) -> Acceptance
     return Acceptance(
         "Accepted", f"The policy is accepted. {_sum_up(map(_sentence, findings), False)}".rstrip()
     )
+
+
+def _about_access(cluster: Cluster, policy: Policy) -> Iterator[Finding]:
+    for target in policy.targets:
+        for other in policies_on(cluster, target):
+            if other.key != policy.key and other.spec and other.spec.has_access():
+                yield Finding(
+                    (), f"The policy {other.name} also sets access on {target}, so both must allow a caller"
+                )
+        if not target.service:
+            services = cluster.services_in[target.namespace]
+            ports = (Frontend(service, port) for service in services for port in service.ports)
+            if message := unguarded_pods(cluster, ports):
+                yield Finding((), message.removesuffix("."))
 
 
 def _unserved(cluster: Cluster, spec: PolicySpec, service: Service) -> Iterator[Finding]:
@@ -157,6 +177,8 @@ def _share_callers(cluster: Cluster, one: Policy, other: Policy) -> bool:
 def _shared_port_conflicts(
     cluster: Cluster, policy: Policy, spec: PolicySpec, frontend: Frontend
 ) -> Iterator[str]:
+    if {name for name in policy.set_fields if name.startswith("server.")} == {"server.access"}:
+        return  # it holds from every Service
     for port, frontends in pod_ports_behind(cluster, frontend):
         if len(frontends) == 1:
             continue
@@ -164,11 +186,14 @@ def _shared_port_conflicts(
         winners = [
             each.policy
             for each in applied
-            if each.layer.spec.mode == spec.mode and each.layer.scope != "Namespace"
+            if each.layer.spec is each.policy.spec  # not only its access
+            and each.layer.spec.mode == spec.mode
+            and each.layer.scope != "Namespace"
         ]
         if winners and policy not in winners:
+            exception = ", except over access" if policy.access_part else ""
             oldest = min(winners, key=lambda each: each.seniority)
             yield (
                 f"Service {frontend.service.label} shares its pods' port {port} with the target of the older "
-                f"policy {oldest.name}, whose server section wins."
+                f"policy {oldest.name}, whose server section wins{exception}."
             )

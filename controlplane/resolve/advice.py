@@ -6,6 +6,7 @@ from typing import Any
 
 from pydantic.alias_generators import to_camel
 
+from controlplane.resolve.applicability import access_to_connections
 from controlplane.resolve.findings import Finding
 from controlplane.resolve.matches import about_callers, about_routes
 from controlplane.resolve.specs import ROLES
@@ -41,6 +42,10 @@ def _about_the_policy(layer: Layer) -> Iterator[Finding]:
         getattr(spec, role) and getattr(spec, role).model_fields_set for role in ROLES
     ):
         yield Finding(("spec",), "names no guard; write one, such as timeout: {} or bulkhead: {}")
+    for index, rule in enumerate(spec.routes):
+        if rule.server and rule.server.access and any(ref.kind == "Namespace" for ref in spec.target_refs):
+            cause = access_to_connections("a database or a TLS port in the namespace")
+            yield Finding(("spec", "routes", index, "server"), cause)
 
 
 class _RouteAdvice:

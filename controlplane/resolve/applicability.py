@@ -7,7 +7,8 @@ from pydantic.alias_generators import to_camel
 
 from controlplane.resolve.findings import Finding
 from controlplane.resolve.objects import Service, ServicePort
-from controlplane.resolve.specs import ROLES
+from controlplane.resolve.specs import ROLES, is_only_access
+from sidecar.config.merge import sets_access
 from sidecar.policy.errors import Location
 from sidecar.policy.manifest import PolicySpec, RouteRule, named_guards
 
@@ -45,6 +46,10 @@ def about_target(spec: PolicySpec, service: Service, ports: Sequence[ServicePort
         for location, _ in _needing_http(spec):
             cause = f"does not apply to {_name(service, opaque[0])}, which carries TLS or plain TCP"
             yield Finding(location, f"{cause}; say so with sectionName: {http.name} in targetRefs")
+    for index, rule in enumerate(spec.routes if opaque else ()):
+        if sets_access(rule.server):
+            where = f"{_name(service, opaque[0])}, which carries TLS or plain TCP"
+            yield Finding(("spec", "routes", index, "server"), access_to_connections(where))
     if ports and all(port.declared == "grpc" for port in ports):
         for location, remedy in _unfit_for_grpc(spec):
             cause = f"does not apply to {_name(service, ports[0])}, which carries gRPC; {remedy}"
@@ -55,6 +60,13 @@ def about_target(spec: PolicySpec, service: Service, ports: Sequence[ServicePort
             if name in ("load_balancer", "outlier_detection"):
                 cause = f"has no pods to choose from: Service {service.label} {why}"
                 yield Finding(location, f"{cause}; {_REMOVE}, or call a plain ClusterIP Service", True)
+
+
+def access_to_connections(where: str) -> str:
+    return (
+        f"no route matches a connection to {where}, so its caller must be allowed by the policy and on every "
+        "route; name an HTTP port with sectionName in targetRefs"
+    )
 
 
 def _is_opaque(port: ServicePort) -> bool:
@@ -90,6 +102,8 @@ def _needing_http(spec: PolicySpec) -> Iterator[tuple[Location, str]]:
             if limit.by and limit.by.header:
                 yield (*location, index, "by"), "all connections share one counter, so write by: {source: IP}"
     for index, rule in enumerate(spec.routes):
+        if is_only_access(rule):
+            continue
         remedy = "move its guards to spec.client or spec.server"
         if rule.disabled:
             remedy = "to refuse connections write client.fault.abort: {percent: 100} or a NetworkPolicy"

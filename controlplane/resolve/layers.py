@@ -82,8 +82,8 @@ def choose(
 ) -> tuple[Frontend, list[AppliedPolicy]]:
     """A pod cannot tell through which Service a request came, so that of the oldest policy stands for all.
 
-    Only `access` holds from every one of them. Shadow policies are chosen apart. Returns the Service that names
-    the port, and the policies that apply, each with as much of its spec as the role needs.
+    Only `access` holds from every one of them. Shadow policies are chosen apart. Returns the Service that
+    names the port, and the policies that apply, each with as much of its spec as the role needs.
     """
     options = {
         frontend: [each for each in applied_to(cluster, *frontend, caller) if applies(each.layer, role)]

@@ -6,6 +6,8 @@ from http import HTTPMethod
 from typing import NamedTuple, Self
 
 from controlplane.resolve.findings import Finding
+from controlplane.resolve.specs import is_only_access
+from sidecar.config.merge import sets_access
 from sidecar.policy.errors import Location, printable
 from sidecar.policy.manifest import LabelSelector, Match, RouteRule
 from sidecar.routing.matching import normal_path
@@ -36,10 +38,16 @@ def about_routes(rules: list[RouteRule]) -> Iterator[Finding]:
         yield from _about_methods(rule.match, (*route, "match", "methods"))
         yield from _about_headers(rule.match, (*route, "match", "headers"))
         for earlier, reach in zip(rules[:index], reaches, strict=False):
-            if reach.covers(reaches[index]):
-                cause = f"is never reached: the earlier route {earlier.name!r} matches all of its requests"
+            # Only a route that speaks of access hides another's.
+            keeps_access = sets_access(rule.server) and not sets_access(earlier.server)
+            if reach.covers(reaches[index]) and not (keeps_access and is_only_access(rule)):
+                reached = "is reached only by its access" if keeps_access else "is never reached"
+                cause = f"{reached}: the earlier route {earlier.name!r} matches all of its requests"
                 yield Finding(route, f"{cause}; put this one first", ineffective=True)
                 break
+        if rule.match.headers and rule.server and sets_access(rule.server) and not rule.server.access:
+            cause = "opens the route to whoever sends these headers, which any caller can; match a path alone"
+            yield Finding((*route, "match", "headers"), cause)
 
 
 def about_callers(selector: LabelSelector) -> Iterator[Finding]:

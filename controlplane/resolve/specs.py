@@ -6,11 +6,10 @@ from typing import Any, NamedTuple
 
 from pydantic.alias_generators import to_camel, to_snake
 
-from sidecar.config.merge import sets_access
-from sidecar.config.values import Role
+from sidecar.config.merge import sets_access, sets_only_access
+from sidecar.config.values import ADMISSION_GUARDS, Role
 from sidecar.policy.guards import FallbackService
-from sidecar.policy.manifest import PolicySpec, named_guards
-from sidecar.routing.matching import ADMISSION_GUARDS
+from sidecar.policy.manifest import PolicySpec, RouteRule, named_guards
 
 ROLES: tuple[Role, ...] = ("client", "server")
 # Pairs of routes compared between two policies. Past it, only equal matches are reported as a conflict;
@@ -55,7 +54,7 @@ def fields_set_by(spec: PolicySpec) -> SetFields:
 
 
 def for_callers(spec: PolicySpec) -> PolicySpec:
-    """Without what only servers need. A caller's sidecar may be older, and refuse a field that is new to it."""
+    """Without what only servers need. A caller's sidecar may be older, and refuse a new field."""
     if not spec.has_section("server"):
         return spec
     written = spec.as_written()
@@ -99,8 +98,12 @@ def _access_of(part: dict[str, Any]) -> dict[str, Any]:
     return {"without": ["access"]} if "access" in server.get("without", ()) else {}
 
 
+def is_only_access(rule: RouteRule) -> bool:
+    return rule.client is None and not rule.flags and sets_only_access(rule.server)
+
+
 def speaks_of_access(spec: PolicySpec) -> bool:
-    return any(sets_access(part.server) for part in (spec, *spec.routes))
+    return sets_access(spec.server) or any(sets_access(rule.server) for rule in spec.routes)
 
 
 def overridden(older: SetFields, younger: SetFields) -> list[str]:

@@ -68,6 +68,10 @@ def sets_access(section: Any) -> bool:
     return section is not None and ("access" in section.guards or "access" in section.dropped)
 
 
+def sets_only_access(section: Any) -> bool:
+    return section is not None and {*section.guards, *section.dropped} == {"access"}
+
+
 def merge(role: Role, matches: Iterable[tuple[L, R | None]]) -> InForce[L, R]:
     """`matches` pairs each layer of one mode, weakest first, with its first matching rule."""
     merged = InForce[L, R]()

@@ -11,6 +11,8 @@ LoadBalancer = Literal["PeakEWMA", "LeastRequest", "RoundRobin"]
 FRAMING_HEADERS: Final = frozenset(
     ("connection", "content-length", "keep-alive", "proxy-connection", "te", "transfer-encoding", "upgrade")
 )
+# A route that drops one of these exempts its requests.
+ADMISSION_GUARDS: Final = frozenset(("rate_limits", "bulkhead", "adaptive_concurrency"))
 
 
 def fallback_key(namespace: str, service: str, port: int) -> str:

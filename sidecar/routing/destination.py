@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Final, Protocol
 
 from sidecar.config.destination import DestinationConfig, LayerConfig, RuleConfig
-from sidecar.config.merge import merge, written_settings
+from sidecar.config.merge import merge, sets_only_access, written_settings
 from sidecar.config.values import Address, Role
 from sidecar.routing.access.control import AccessControl, access_control, first_to_refuse
 from sidecar.routing.builder import build_route
@@ -177,8 +177,10 @@ class Destination:
 
 def _reads_http(layer: LayerConfig) -> bool:
     server = layer.config.server
-    if any(rule.server is not None or rule.flags.get("disabled") for rule in layer.config.routes):
-        return True
+    for rule in layer.config.routes:
+        # No tunnel gets round access, which lets only those open one who are allowed on every route.
+        if (rule.server is not None and not sets_only_access(rule.server)) or rule.flags.get("disabled"):
+            return True
     if server is None:
         return False
     return any(limit.by is not None and limit.by.header for limit in server.guards.get("rate_limits", ()))

@@ -6,13 +6,13 @@ from typing import Final
 from urllib.parse import unquote_to_bytes
 
 from sidecar.config.destination import RuleConfig
+from sidecar.config.values import ADMISSION_GUARDS
 from sidecar.routing.exchange import TCP, Request
 
 _NORMAL: Final = re.compile(rb"(?:/[^/%\\;?#.][^/%\\;?#]*+)++(?=\?|\Z)|/(?=\?|\Z)")
 _PATH: Final = re.compile(rb"(?:[A-Za-z][-+.A-Za-z0-9]*+:(?://[^/\\?#]*+|(?=/)))?([^?#]*+)")
 _PARAMETERS: Final = re.compile(rb";[^/]*")
 _DISPUTED: Final = re.compile(rb"[^?]*?(?:[\\;]|//|%(?:2[EeFf]|3[Bb]|5[Cc]))")
-ADMISSION_GUARDS: Final = frozenset(("rate_limits", "bulkhead", "adaptive_concurrency"))
 
 
 def normal_path(target: bytes) -> bytes:

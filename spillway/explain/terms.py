@@ -11,12 +11,15 @@ from controlplane.resolve.destinations import for_served_port, for_service
 from controlplane.resolve.objects import Caller, ServicePort
 from sidecar.config.merge import InForce, Setting, merge
 from sidecar.config.values import Role
-from sidecar.policy.compile import compile_rule
-from sidecar.policy.destination import Layer
+from sidecar.policy.access import Principal
+from sidecar.policy.compile import compile_destination, compile_rule
+from sidecar.policy.destination import DestinationSpec, Layer
 from sidecar.policy.guards import Hedge, RateLimit
 from sidecar.policy.manifest import RouteRule
 from sidecar.policy.values import Model
 from sidecar.protocols.http1.messages import Http1Request
+from sidecar.protocols.tcp.messages import TcpRequest
+from sidecar.routing.access.control import access_control
 from sidecar.routing.chain.order import ATTEMPT_GUARDS, CALL_GUARDS
 from sidecar.routing.exchange import Request
 from sidecar.routing.fallback import FallbackScope
@@ -86,7 +89,7 @@ def _port(inputs: Inputs, port: ServicePort, request: Request | None) -> Json:
     }
     opaque = port.protocol == "tcp"
     sides = [
-        _side(role, mode, chosen, None if opaque else request)
+        _side(role, mode, chosen, None if opaque else request, TcpRequest() if opaque else request)
         for mode in ("Enforce", "Shadow")
         for role in layers
         if (chosen := [layer for layer in layers[role] if layer.spec.mode == mode])
@@ -107,7 +110,8 @@ def _port(inputs: Inputs, port: ServicePort, request: Request | None) -> Json:
     }
 
 
-def _side(role: Role, mode: str, layers: list[Layer], request: Request | None) -> Json:
+def _side(role: Role, mode: str, layers: list[Layer], request: Request | None, asked: Request | None) -> Json:
+    """`asked` is the request, or the connection, that access is decided for."""
     matches = [(layer, _route(layer, request)) for layer in layers]
     merged = merge(role, matches)
     # What each policy would set by itself shows what the merge displaced.
@@ -117,7 +121,9 @@ def _side(role: Role, mode: str, layers: list[Layer], request: Request | None) -
         for each in (None, rule)
         for entry in _settings(merge(role, [(layer, each)]))
     ]
-    in_force = _settings(merged)
+    access = _access(layers, asked) if role == "server" else []
+    in_force = [("access", each) for each in access if each.value is not None]
+    in_force += [entry for entry in _settings(merged) if entry[0] != "access"]
     guards = []
     for name, setting in in_force:
         displaced = [
@@ -130,7 +136,7 @@ def _side(role: Role, mode: str, layers: list[Layer], request: Request | None) -
                 "written": setting.value.as_written() if isinstance(setting.value, Model) else setting.value,
                 **_origin(setting),
                 "overrides": [each for place, each in enumerate(displaced) if each not in displaced[:place]],
-                "note": _limitation(name, setting, merged, request) if request else None,
+                "note": _note(name, setting, merged, request),
             }
         )
     dropped = [
@@ -138,6 +144,12 @@ def _side(role: Role, mode: str, layers: list[Layer], request: Request | None) -
         for layer, rule in matches
         if rule and (section := getattr(rule, role))
         for name in section.without
+        if name != "access"
+    ]
+    dropped += [
+        {"guard": "access", "policy": each.layer.policy, "route": each.rule.name}
+        for each in access
+        if each.value is None and each.rule
     ]
     return {
         "role": role,
@@ -149,6 +161,19 @@ def _side(role: Role, mode: str, layers: list[Layer], request: Request | None) -
         "guards": guards,
         "without": dropped,
     }
+
+
+def _access(layers: list[Layer], request: Request | None) -> list[Setting[Layer, RouteRule]]:
+    """All that must allow the caller. One with no value is a route that drops the guard."""
+    control = access_control(compile_destination(DestinationSpec(layers=layers), "server").layers)
+    by_policy = {layer.policy: layer for layer in layers}
+    found = []
+    for grant in control.grants_for(request) if control else ():
+        layer = by_policy[grant.policy]
+        rule = next((each for each in layer.spec.routes if each.name == grant.rule_name), None)
+        section = (rule or layer.spec).server
+        found.append(Setting(section and section.access, layer, rule))
+    return found
 
 
 def _route(layer: Layer, request: Request | None) -> RouteRule | None:
@@ -183,6 +208,25 @@ def _filled_in(spec: object) -> object:
         if spec.algorithm == "TokenBucket":
             values.setdefault("burst", spec.requests)
     return values
+
+
+def _note(
+    guard: str, setting: Setting[Layer, RouteRule], merged: InForce[Layer, RouteRule], request: Request | None
+) -> str | None:
+    if guard == "access":
+        return f"Allows {_in_words(setting.value.allow, setting.layer.namespace)}."
+    if guard == "criticality" and setting.value.trust is not None:
+        return f"Believes {_in_words(setting.value.trust, setting.layer.namespace)}."
+    return _limitation(guard, setting, merged, request) if request else None
+
+
+def _in_words(callers: list[Principal] | None, namespace: str) -> str:
+    if callers is None:
+        return "any caller with an identity"
+    names = (
+        each.network or f"{each.namespace or namespace}/{each.service_account or '*'}" for each in callers
+    )
+    return ", ".join(names) or "nobody"
 
 
 def _limitation(

@@ -32,6 +32,7 @@ class _PolicyAccess:
         # A route that only sets other guards would otherwise hide a later one that closes a path.
         rules = [rule for rule in layer.config.routes if sets_access(rule.server)]
         self.rules = AccessRules([rule.match for rule in rules]) if rules else None
+        self._no_rule = 1 << len(rules)
         self.grants = [Grant(layer, rule.name, _access_in(rule.server)) for rule in rules]
         config = _access_in(layer.config.server)
         if config is not None:
@@ -39,7 +40,9 @@ class _PolicyAccess:
 
     def collect(self, readings: Readings | None, grants: list[Grant]) -> bool:
         """Adds those that could apply. False if, under some reading, none does."""
-        candidates = 1 if self.rules is None or readings is None else self.rules.candidates(readings)
+        candidates = (
+            self._no_rule if self.rules is None or readings is None else self.rules.candidates(readings)
+        )
         while candidates:
             index = (candidates & -candidates).bit_length() - 1
             if index == len(self.grants):
@@ -59,9 +62,9 @@ class AccessControl:
             self._scopes.append([policy for policy in policies if policy.grants])
             self._has_rules = self._has_rules or any(policy.rules is not None for policy in policies)
 
-    def grants_for(self, request: Request) -> list[Grant]:
-        """All that could apply, whichever way the application reads the request."""
-        readings = Readings(request) if self._has_rules else None
+    def grants_for(self, request: Request | None) -> list[Grant]:
+        """All that could apply, however the application reads the request. None matches no route."""
+        readings = Readings(request) if self._has_rules and request is not None else None
         grants: list[Grant] = []
         for policies in self._scopes:
             decided = False

@@ -1,13 +1,10 @@
 """The callers that a policy lists."""
 
 import ipaddress
-import socket
-from typing import Final
+from functools import lru_cache
 
 from sidecar.config.guards import PrincipalConfig
 from sidecar.config.identity import spiffe_id
-
-_IPV4_MAPPED: Final = b"\x00" * 10 + b"\xff\xff"
 
 
 class Principals:
@@ -16,7 +13,7 @@ class Principals:
         self._any_identity = listed is None
         self._accounts: set[str] = set()
         self._namespaces: set[str] = set()  # each as the start of its identities
-        self._networks: dict[tuple[int, int], set[int]] = {}  # by bytes in an address and bits of a host
+        self._networks: dict[tuple[int, int], set[int]] = {}  # by version and a host's bits
         for each in listed or ():
             if each.network is not None:
                 self._add_network(each.network)
@@ -28,7 +25,7 @@ class Principals:
     def _add_network(self, text: str) -> None:
         network = ipaddress.ip_network(text)
         host_bits = network.max_prefixlen - network.prefixlen
-        prefixes = self._networks.setdefault((network.max_prefixlen // 8, host_bits), set())
+        prefixes = self._networks.setdefault((network.version, host_bits), set())
         prefixes.add(int(network.network_address) >> host_bits)
 
     def include(self, identity: str, peer: str) -> bool:
@@ -40,18 +37,20 @@ class Principals:
             return True
         if not self._networks:
             return False
-        packed = _packed(peer)
-        address = int.from_bytes(packed)
-        for (size, host_bits), prefixes in self._networks.items():
-            if size == len(packed) and address >> host_bits in prefixes:
+        version, address = _parse(peer)
+        for (listed_version, host_bits), prefixes in self._networks.items():
+            if listed_version == version and address >> host_bits in prefixes:
                 return True
         return False
 
 
-def _packed(peer: str) -> bytes:
-    """Empty for what is no address, as when the socket had closed before it was asked."""
+@lru_cache(maxsize=1024)
+def _parse(peer: str) -> tuple[int, int]:
+    """Its version and its number. Version 0 for what is no address, as of a socket that had closed."""
     try:
-        packed = socket.inet_pton(socket.AF_INET6 if ":" in peer else socket.AF_INET, peer.partition("%")[0])
-    except OSError:
-        return b""
-    return packed.removeprefix(_IPV4_MAPPED)
+        address = ipaddress.ip_address(peer)
+    except ValueError:
+        return 0, 0
+    if isinstance(address, ipaddress.IPv6Address) and address.ipv4_mapped is not None:
+        return 4, int(address.ipv4_mapped)
+    return address.version, int(address)
