@@ -100,6 +100,16 @@ class PathTree:
             rules |= node._prefixed
         return rules | node._exact
 
+    def ends_by(self, start: list[bytes]) -> bool:
+        """Whether all paths that start so match the same rules."""
+        node = self
+        for segment in start:
+            child = node._children.get(segment)
+            if child is None:
+                return True
+            node = child
+        return not node._children and not node._exact
+
 
 class RouteTable:
     """Sets of rules are bit masks, so that a match costs the same with one rule or hundreds."""

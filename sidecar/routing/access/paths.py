@@ -11,10 +11,13 @@ from typing import Final
 from urllib.parse import unquote_to_bytes
 
 # Past either, a path counts as any path. Honest ones have a handful of readings.
-MAX_READINGS: Final = 128
+MAX_READINGS: Final = 64
 MAX_BYTES: Final = 64 * 1024  # of all of them
+_MAX_DECODINGS: Final = 4
 
-_PLAIN: Final = re.compile(rb"(?:(?:/[-\w~!$&'()*+,=:@.]++(?<!\.))++/?|/)(?=\?|\Z)")
+_PLAIN_SEGMENT: Final = rb"/[-\w~!$&'()*+,=:@.]++(?<!\.)"
+_PLAIN: Final = re.compile(rb"(?:%b)++/?|/" % _PLAIN_SEGMENT)
+_PLAIN_START: Final = re.compile(rb"(?:%b(?=/))++" % _PLAIN_SEGMENT)
 _ORIGIN: Final = re.compile(rb"(?i)https?://([-\w.:\[\]]++)(?=[/?]|\Z)")
 _HOST: Final = re.compile(rb"\A//++[^/]*+")
 _ESCAPED_SLASH: Final = re.compile(rb"%(?=2[Ff])")
@@ -35,17 +38,30 @@ def authority_of(target: bytes) -> bytes | None:
     return None if origin is None else origin[1]
 
 
-def readings_of(target: bytes) -> list[list[bytes]] | None:
-    """Each as its segments. None: it could be any path."""
-    plain = _PLAIN.match(target)
-    if plain is not None:
-        return [_split(plain.group())]
-    if target == b"*":
-        return [[target]]
-    origin = _ORIGIN.match(target)
-    path = target.partition(b"?")[0] if origin is None else target[origin.end() :].partition(b"?")[0] or b"/"
-    paths = _all_from(path) if path.startswith(b"/") and len(path) <= MAX_BYTES else None
-    return None if paths is None else [as_written(each) for each in paths]
+class Reading:
+    def __init__(self, segments: list[bytes]) -> None:
+        self.segments = segments
+        self.caseless = [without_case(segment) for segment in segments]
+
+
+class PathReadings:
+    def __init__(self, target: bytes) -> None:
+        origin = None if target.startswith(b"/") else _ORIGIN.match(target)
+        path = (target if origin is None else target[origin.end() :]).partition(b"?")[0]
+        self._path = b"/*" if target == b"*" else path or b"/"
+        self._all: list[Reading] | None = None
+        self._searched = _PLAIN.fullmatch(self._path) is not None
+        self.start = Reading(_split(self._path if self._searched else _start(path)))
+        if self._searched:
+            self._all = [self.start]
+
+    def all(self) -> list[Reading] | None:
+        """None: it could be any path. Each begins with `start`, which is much cheaper and often enough."""
+        if not self._searched:
+            self._searched = True
+            paths = _all_from(self._path)
+            self._all = None if paths is None else [Reading(as_written(each)) for each in paths]
+        return self._all
 
 
 def as_written(path: bytes) -> list[bytes]:
@@ -66,7 +82,21 @@ def _split(path: bytes) -> list[bytes]:
     return path.rstrip(b"/").split(b"/")[1:]
 
 
+def _start(path: bytes) -> bytes:
+    """The segments that no step changes. There are none if two dots could come together, and climb."""
+    plain = _PLAIN_START.match(path)
+    if plain is None or len(path) > MAX_BYTES:
+        return b""
+    for _ in range(_MAX_DECODINGS):
+        before, path = path, _drop_controls(_normalize_unicode(_decode_wide(_decode(path))))
+        if path == before:
+            return b"" if b".." in path else plain.group()
+    return b""
+
+
 def _all_from(first: bytes) -> set[bytes] | None:
+    if not first.startswith(b"/") or len(first) > MAX_BYTES:
+        return None
     found, pending, size = {first}, [first], len(first)
     while pending:
         path = pending.pop()
@@ -139,7 +169,11 @@ def _drop_controls(path: bytes) -> bytes:
 
 
 def _trim_blanks(path: bytes) -> bytes:
-    return b"/".join([segment.strip(_BLANKS) for segment in _WIDE_BLANK.sub(b" ", path).split(b"/")])
+    if not path.isascii():
+        path = _WIDE_BLANK.sub(b" ", path)
+    if len(path.translate(None, _BLANKS)) == len(path):
+        return path
+    return b"/".join([segment.strip(_BLANKS) for segment in path.split(b"/")])
 
 
 def _trim_dots(path: bytes) -> bytes:

@@ -4,7 +4,7 @@ import re
 from typing import Final
 from urllib.parse import unquote_to_bytes
 
-from sidecar.routing.access.paths import authority_of, readings_of, without_case
+from sidecar.routing.access.paths import PathReadings, authority_of
 from sidecar.routing.exchange import HTTP2, TCP, Request
 
 MAX_OVERRIDES: Final = 4  # of a request's method and path; with more, it counts as any request
@@ -23,7 +23,6 @@ def folded(name: bytes) -> bytes:
 class Readings:
     def __init__(self, request: Request) -> None:
         self.is_opaque = _is_tunnel(request)  # it could be, or carry, any request
-        self.paths: list[tuple[list[bytes], list[bytes]]] = []  # the segments, and those without case
         self.methods = [request.method]
         self.fields = [] if self.is_opaque else request.fields()
         self.authority = authority_of(request.target)
@@ -41,12 +40,7 @@ class Readings:
             self.methods += [each.strip().upper() for each in named]
         if len(self.methods) + len(targets) > 2 + MAX_OVERRIDES:
             self.is_opaque = True
-        for target in targets:
-            paths = None if self.is_opaque else readings_of(target)
-            if paths is None:
-                self.is_opaque = True
-            else:
-                self.paths += [(path, [without_case(segment) for segment in path]) for path in paths]
+        self.paths = [] if self.is_opaque else [PathReadings(target) for target in targets]
 
 
 def _is_tunnel(request: Request) -> bool:

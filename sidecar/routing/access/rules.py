@@ -87,12 +87,23 @@ class AccessRules:
             return self._all
         may, must = self._by_headers(readings)
         found = 0
-        for segments, caseless in readings.paths:
-            path_may = may & self._caseless_paths.find(caseless)
-            path_must = must & self._paths.find(segments)
-            for method in readings.methods:
-                sure = path_must & (self._any_method | self._by_method.get(method, 0))
-                found |= path_may & self._may_serve(method.upper()) & _up_to_first(sure)
+        for path in readings.paths:
+            relevant = [path.start] if self._caseless_paths.ends_by(path.start.caseless) else path.all()
+            if relevant is None:
+                return self._all
+            for reading in relevant:
+                found |= self._by_methods(
+                    readings.methods,
+                    may & self._caseless_paths.find(reading.caseless),
+                    must & self._paths.find(reading.segments),
+                )
+        return found
+
+    def _by_methods(self, methods: list[bytes], may: int, must: int) -> int:
+        found = 0
+        for method in methods:
+            sure = must & (self._any_method | self._by_method.get(method, 0))
+            found |= may & self._may_serve(method.upper()) & _up_to_first(sure)
         return found
 
     def _may_serve(self, method: bytes) -> int:

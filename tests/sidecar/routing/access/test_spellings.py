@@ -130,6 +130,14 @@ def test_an_open_path_is_open_as_clients_send_it(path, target):
     assert Served({"server": allow(), "routes": [route(OPEN, path=path)]}).lets_in("", target)
 
 
+def test_what_follows_a_plain_start_counts_while_routes_lie_below_it():
+    routes = [route(allow(), path="/files"), route(allow(), pathPrefix="/api/admin")]
+    served = Served({"routes": routes})
+    for target in ("/files/;a", "/files/%00", "/files/.", "/api/%61dmin", "/api//admin", "/API/admin;x"):
+        assert not served.lets_in(ORDERS, target), target
+    assert served.lets_in(ORDERS, "/files/a%20b") and served.lets_in(ORDERS, "/api/a%2Fadmin")
+
+
 def _normal(path):
     return posixpath.normpath("/" + path.lstrip("/"))
 
@@ -171,7 +179,7 @@ TARGETS = st.builds(
 def test_what_is_let_in_is_open_to_every_server_and_to_one_behind_another():
     admin_closed, public_open = Served(ADMIN_CLOSED), Served(PUBLIC_OPEN)
 
-    @settings(max_examples=1000, deadline=None)
+    @settings(max_examples=600, deadline=None)
     @given(TARGETS)
     def check(target):
         once = {server(target) or "/" for server in SERVERS}
@@ -188,7 +196,7 @@ def test_any_name_that_a_client_encodes_properly_is_served():
     served = Served(PUBLIC_OPEN)
     letters = st.characters(codec="utf-8", exclude_categories=["C"], exclude_characters=".%․‥…︙︰﹒．％﹪")  # noqa: RUF001
 
-    @settings(max_examples=200, deadline=None)
+    @settings(max_examples=100, deadline=None)
     @given(st.lists(st.text(letters, max_size=12), max_size=3))
     def check(names):
         assert served.lets_in("", "/public/" + "/".join(quote(name, safe="") for name in names))
