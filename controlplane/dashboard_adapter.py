@@ -6,7 +6,7 @@ from typing import Any
 from controlplane.dashboard.api import DashboardApi
 from controlplane.dashboard.reports import ReportingPod
 from controlplane.dashboard.store import ReportStore
-from controlplane.push.peers import Peers
+from controlplane.push.replicas import Replicas
 from controlplane.push.session import Session
 from controlplane.resolve.cluster import Cluster
 from controlplane.resolve.layers import applied_to
@@ -17,12 +17,12 @@ from sidecar.telemetry.event_kinds import EventKind
 
 
 class DashboardAdapter:
-    def __init__(self, cluster: Cluster, peers: Peers) -> None:
+    def __init__(self, cluster: Cluster, replicas: Replicas) -> None:
         self._cluster = cluster
         self._store = ReportStore()
         self._sources: dict[str, tuple[Pod, ReportingPod]] = {}  # by the pod's uid
-        self.api = DashboardApi(self._store, self._policies, partial(peers.ask, "dashboard"))
-        peers.serve("dashboard", self._store.answer)
+        self.api = DashboardApi(self._store, self._policies, partial(replicas.ask, "dashboard"))
+        replicas.serve("dashboard", self._store.answer)
 
     def report(self, session: Session, report: dict[str, Any]) -> None:
         pod, services = session.pod, session.services

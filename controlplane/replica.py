@@ -20,7 +20,7 @@ from controlplane.inject.webhook import make_handler
 from controlplane.kube.api import Api
 from controlplane.kube.lease import Lease
 from controlplane.kube.tokens import TokenReviewer
-from controlplane.push.peers import Peers
+from controlplane.push.replicas import ROUTE, Replicas
 from controlplane.push.registry import SidecarRegistry
 from controlplane.push.server import PushServer
 from controlplane.resolve.cluster import Cluster
@@ -56,13 +56,13 @@ class Replica:
             control_plane.ca_bundle,
             gateway.url_for if gateway else lambda pod: "",
         )
-        self._peers = Peers(cluster, certs, (settings.namespace, settings.name), settings.pod_name)
-        self._registry = SidecarRegistry(push, self._peers, settings.pod_name)
+        self._replicas = Replicas(cluster, certs, (settings.namespace, settings.name), settings.pod_name)
+        self._registry = SidecarRegistry(push, self._replicas, settings.pod_name)
         self._status = StatusWriter(api, cluster, self._lease, self._registry.count, bool(gateway))
-        self._dashboard = DashboardAdapter(cluster, self._peers)
+        self._dashboard = DashboardAdapter(cluster, self._replicas)
 
         push.is_current = informer.is_current
-        self._peers.serve("current", lambda _: {"current": informer.is_current()})
+        self._replicas.serve("current", lambda _: {"current": informer.is_current()})
         certs.on_change = push.wake_all
         if gateway:
             gateway.on_change = push.wake_all
@@ -78,7 +78,7 @@ class Replica:
     async def run(self, stop: asyncio.Event) -> None:
         """If any part fails, all end, and the kubelet starts the process again."""
         async with asyncio.TaskGroup() as group, AsyncExitStack() as stack:
-            stack.push_async_callback(self._peers.close)
+            stack.push_async_callback(self._replicas.close)
             await _listen(stack, self._health_app(), None, self._settings.metrics_port)
             for job in (
                 *(watch.run() for watch in self._watches),
@@ -115,7 +115,7 @@ class Replica:
         while True:
             await asyncio.sleep(STALE_SECONDS)
             current = self._informer.is_current()
-            if not (current or was_current) and {"current": True} in await self._peers.ask("current", {}):
+            if not (current or was_current) and {"current": True} in await self._replicas.ask("current", {}):
                 self._push.end_all("this replica has lost the API server, and another has not")
             was_current = current
 
@@ -132,7 +132,7 @@ class Replica:
         app.router.add_post("/inject", self._inject)
         app.router.add_post("/validate", validate)
         app.router.add_get(PATH, self._push.handle)
-        app.router.add_post("/peer/{topic}", self._peers.handle)
+        app.router.add_post(ROUTE, self._replicas.handle)
         app.on_shutdown.append(self._push.shut_down)
         return app
 

@@ -86,7 +86,7 @@ class Certificates:
         return self.chain[0].not_valid_after_utc
 
     @property
-    def peer_token(self) -> str:
+    def replica_token(self) -> str:
         """Known to whoever can read the Secret, which is to say the replicas."""
         return hashlib.sha256(b"spillway peer\0" + _key_pem(self.ca_key)).hexdigest()
 

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
-from controlplane.push.peers import Json, Peers
+from controlplane.push.replicas import Json, Replicas
 from controlplane.push.server import PushServer
 
 
@@ -13,15 +13,15 @@ class SidecarCounts(NamedTuple):
 
 
 class SidecarRegistry:
-    def __init__(self, server: PushServer, peers: Peers, replica: str) -> None:
+    def __init__(self, server: PushServer, replicas: Replicas, replica: str) -> None:
         self._server = server
-        self._peers = peers
+        self._replicas = replicas
         self._replica = replica
-        peers.serve("generations", lambda _: self._generations())
-        peers.serve("sidecars", lambda _: self._sidecars())
+        replicas.serve("generations", lambda _: self._generations())
+        replicas.serve("sidecars", lambda _: self._sidecars())
 
     async def count(self) -> SidecarCounts:
-        answers = [*await self._peers.ask("generations", {}), self._generations()]
+        answers = [*await self._replicas.ask("generations", {}), self._generations()]
         policies = defaultdict[str, Counter[int]](Counter)
         for answer in filter(None, answers):
             for policy, generation, sidecars in answer["generations"]:
@@ -29,7 +29,7 @@ class SidecarRegistry:
         return SidecarCounts(dict(policies), None not in answers)
 
     async def list(self) -> Json:
-        answers = [*await self._peers.ask("sidecars", {}), self._sidecars()]
+        answers = [*await self._replicas.ask("sidecars", {}), self._sidecars()]
         sidecars = [sidecar for answer in filter(None, answers) for sidecar in answer["sidecars"]]
         return {"unreachableReplicas": answers.count(None), "sidecars": sidecars}
 

@@ -69,7 +69,7 @@ def test_rotation_comes_by_itself_and_the_old_authority_is_trusted_only_for_the_
     old = Certificates.issue(HOST, now - ROTATE_AFTER - SECOND)
     assert old.advance(HOST, now - 3 * SECOND) is old
     new = old.advance(HOST, now)
-    assert verifies(old, new.bundle) and verifies(new, old.bundle) and new.peer_token != old.peer_token
+    assert verifies(old, new.bundle) and verifies(new, old.bundle) and new.replica_token != old.replica_token
     settled = new.advance(HOST, now + OVERLAP + SECOND)
     assert verifies(new, settled.bundle) and not verifies(old, settled.bundle)
 

@@ -17,11 +17,12 @@ from sidecar.config.values import Address
 
 ASK_SECONDS = 2.0
 PORT_NAME = "https"
+ROUTE = "/peer/{topic}"  # as the first release has it, whose replicas ask and answer during an upgrade
 
 Json = dict[str, Any]
 
 
-class Peers:
+class Replicas:
     def __init__(self, cluster: Cluster, certs: CertificateController, service: Key, own_pod: str) -> None:
         self._cluster = cluster
         self._certs = certs
@@ -67,7 +68,7 @@ class Peers:
     async def _ask(self, address: Address, topic: str, query: Json) -> Json | None:
         try:
             async with self._client.post(
-                URL.build(scheme="https", host=address[0], port=address[1], path=f"/peer/{topic}"),
+                URL.build(scheme="https", host=address[0], port=address[1], path=ROUTE.format(topic=topic)),
                 json=query,
                 headers={"Authorization": self._authorization()},
                 ssl=self._context(),
@@ -80,7 +81,7 @@ class Peers:
         return answer
 
     def _authorization(self) -> str:
-        return f"Bearer {self._certs.certificates.peer_token}"
+        return f"Bearer {self._certs.certificates.replica_token}"
 
     def _context(self) -> ssl.SSLContext:
         bundle = self._certs.certificates.bundle
