@@ -29,7 +29,17 @@ POLICY_NOT_ACCEPTED = _gauge(
 )
 WATCH_UP = _gauge("watch_up", "1 while the watch of this kind works.", "kind")
 CERTIFICATE_EXPIRY = _gauge("certificate_expiry_timestamp_seconds", "When the serving certificate expires.")
+AUTHORITY_EXPIRY = _gauge(
+    "authority_expiry_timestamp_seconds", "When the workloads' issuer, or its root, expires.", "kind"
+)
+AUTHORITY_LIFETIME = _gauge("authority_lifetime_seconds", "How long it is valid in all.", "kind")
+ISSUER_REJECTED = _gauge("issuer_rejected", "1 while the user's issuer cannot be used, by cause.", "reason")
 
+CERTIFICATES = _counter(
+    "certificate_requests",
+    "Sidecars' signing requests: issued, or the cause of the refusal.",
+    result=("issued", "token", "pod", "unavailable", "request", "rate", "issuer"),
+)
 PUSHES = _counter("pushes", "Updates sent to sidecars.")
 PUSH_REJECTIONS = _counter("push_rejections", "Updates that a sidecar could not use in full.")
 STREAM_REFUSALS = _counter(

@@ -12,6 +12,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from controlplane import metrics
 from controlplane.certs.controller import CertificateController
 from controlplane.certs.gateway_controller import GatewayKeysController
+from controlplane.certs.issuer_controller import IssuerController
 from controlplane.dashboard.app import serve_dashboard
 from controlplane.dashboard_adapter import DashboardAdapter
 from controlplane.informer import Informer
@@ -20,14 +21,17 @@ from controlplane.inject.webhook import make_handler
 from controlplane.kube.api import Api
 from controlplane.kube.lease import Lease
 from controlplane.kube.tokens import TokenReviewer
-from controlplane.push.replicas import ROUTE, Replicas
+from controlplane.push.authentication import Authenticator
+from controlplane.push.census import Census
 from controlplane.push.registry import SidecarRegistry
+from controlplane.push.replicas import ROUTE, Replicas
 from controlplane.push.server import PushServer
+from controlplane.push.signer import Signer
 from controlplane.resolve.cluster import Cluster
 from controlplane.settings import Settings
 from controlplane.status.writer import StatusWriter
 from controlplane.validate import validate
-from sidecar.policy.push import AUDIENCE, PATH
+from sidecar.policy.push import AUDIENCE, CERTIFICATE_PATH, PATH
 
 LINGER_SECONDS = 5.0  # after SIGTERM, while the Service's endpoints catch up
 STALE_SECONDS = 10.0
@@ -48,22 +52,34 @@ class Replica:
         informer = self._informer = Informer(api, cluster)
         name = settings.redis_gateway
         gateway = self._gateway = GatewayKeysController(api, settings.namespace, name) if name else None
-        self._watches = [*informer.watches, *certs.watches, *(gateway.watches if gateway else ())]
+        issuer = self._issuer = IssuerController(
+            api, settings.namespace, settings.name, settings.issuer_secret
+        )
+        self._watches = [
+            *informer.watches,
+            *certs.watches,
+            *issuer.watches,
+            *(gateway.watches if gateway else ()),
+        ]
         self._lease = Lease(api, settings.namespace, settings.name, settings.pod_name)
         push = self._push = PushServer(
             cluster,
-            TokenReviewer(api, AUDIENCE),
+            Authenticator(cluster, TokenReviewer(api, AUDIENCE), self._is_current),
             control_plane.ca_bundle,
+            lambda: issuer.rotation.trust,
             gateway.url_for if gateway else lambda pod: "",
         )
         self._replicas = Replicas(cluster, certs, (settings.namespace, settings.name), settings.pod_name)
+        # With a reviewer of its own, so that a wave of renewals keeps no stream waiting.
+        signing = Authenticator(cluster, TokenReviewer(api, AUDIENCE), self._is_current)
+        self._signer = Signer(signing, lambda: issuer.rotation)
+        self._census = Census(cluster, push, self._replicas, lambda: issuer.rotation.trust)
         self._registry = SidecarRegistry(push, self._replicas, settings.pod_name)
         self._status = StatusWriter(api, cluster, self._lease, self._registry.count, bool(gateway))
         self._dashboard = DashboardAdapter(cluster, self._replicas)
 
-        push.is_current = informer.is_current
-        self._replicas.serve("current", lambda _: {"current": informer.is_current()})
-        certs.on_change = push.wake_all
+        self._replicas.serve("current", lambda _: {"current": self._is_current()})
+        certs.on_change = issuer.on_change = push.wake_all
         if gateway:
             gateway.on_change = push.wake_all
         push.on_report, push.on_close = self._dashboard.report, self._dashboard.forget
@@ -83,6 +99,7 @@ class Replica:
             for job in (
                 *(watch.run() for watch in self._watches),
                 self._certs.run(),
+                self._issuer.run(lambda: self._lease.held and self._is_current(), self._census.progress),
                 *([self._gateway.run()] if self._gateway else ()),
                 self._push.cache.run(),
             ):
@@ -100,6 +117,7 @@ class Replica:
         for watch in self._watches:
             await watch.synced.wait()
         await self._certs.ready.wait()
+        await self._issuer.ready.wait()
         settings = self._settings
         await _listen(stack, self._tls_app(), None, settings.tls_port, self._certs.context)
         await _listen(stack, self._local_app(), "127.0.0.1", settings.local_port)
@@ -109,12 +127,15 @@ class Replica:
         _log.info("ready")
         await asyncio.gather(self._lease.run(), self._status.run(), self._hand_over_when_stale())
 
+    def _is_current(self) -> bool:
+        return self._informer.is_current() and self._issuer.is_current()
+
     async def _hand_over_when_stale(self) -> None:
         """If no replica can see the API server, what this one remembers is still the best there is."""
         was_current = True
         while True:
             await asyncio.sleep(STALE_SECONDS)
-            current = self._informer.is_current()
+            current = self._is_current()
             if not (current or was_current) and {"current": True} in await self._replicas.ask("current", {}):
                 self._push.end_all("this replica has lost the API server, and another has not")
             was_current = current
@@ -132,6 +153,7 @@ class Replica:
         app.router.add_post("/inject", self._inject)
         app.router.add_post("/validate", validate)
         app.router.add_get(PATH, self._push.handle)
+        app.router.add_post(CERTIFICATE_PATH, self._signer.handle)
         app.router.add_post(ROUTE, self._replicas.handle)
         app.on_shutdown.append(self._push.shut_down)
         return app
@@ -162,6 +184,7 @@ class Replica:
             facts = {
                 "redis": bool(self._gateway),
                 "certificateExpires": self._certs.certificates.expires.timestamp(),
+                "issuer": self._issuer.describe(),
             }
             return web.json_response(facts | await self._registry.list())
 

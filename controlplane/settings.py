@@ -28,6 +28,7 @@ class Settings(EnvironmentSettings):
     pod_name: str = Field(min_length=1)
     name: DnsLabel = "spillway"  # of the Service, the Lease and the webhook configurations
     redis_gateway: DnsLabel | None = None  # the name of its Service
+    issuer_secret: str | None = Field(default=None, pattern=r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$")
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     tls_port: Port = 8443
     metrics_port: Port = 15014

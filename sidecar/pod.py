@@ -17,6 +17,7 @@ from sidecar.admin.kubelet import Kubelet
 from sidecar.admin.local import local_json
 from sidecar.admin.probe_filter import ProbeFilter
 from sidecar.admin.server import admin_pages
+from sidecar.control.certificate import CertificateKeeper
 from sidecar.control.client import PushClient
 from sidecar.intercept import environment
 from sidecar.intercept.listeners import ListeningSockets, original_address
@@ -43,6 +44,7 @@ async def _serve(control_plane: str, access_log: bool) -> None:
     runtime = sidecar.runtime
     if access_log:
         runtime.observers.append(AccessLog(sys.stdout))
+    keeper = CertificateKeeper(runtime, sidecar.credentials, Path(environment.STATE_FOLDER))
     client = PushClient(
         runtime,
         address=control_plane,
@@ -50,6 +52,7 @@ async def _serve(control_plane: str, access_log: bool) -> None:
         ca_bundle=os.environ[environment.CA_BUNDLE],
         trust_file=Path(environment.STATE_FOLDER, "ca.pem"),
         snapshot_file=Path(environment.STATE_FOLDER, "config.gz"),
+        keeper=keeper,
     )
 
     def drain_inbound() -> None:
@@ -59,7 +62,7 @@ async def _serve(control_plane: str, access_log: bool) -> None:
         sidecar.drain("server")
 
     probes = PROBE_TABLE.validate_json(os.environ[environment.PROBES])
-    kubelet = Kubelet(os.environ[environment.KEY], probes, drain_inbound)
+    kubelet = Kubelet(os.environ[environment.KEY], probes, drain_inbound, keeper.has_certificate.is_set)
     probe_filter = ProbeFilter(kubelet, original_address, environment.STATE_FOLDER)
     await client.start()
     for sock in sockets.outbound:

@@ -1,4 +1,4 @@
-"""The keys and certificates, and how one set follows another.
+"""The control plane's own serving certificate and its CA, and how one set follows another.
 
 Each new CA is also signed by the one before, and the server presents those links. So whoever still holds
 an older bundle (a pod that was pending, a sidecar that was cut off) can verify it, and a rotation needs
@@ -19,7 +19,9 @@ from cryptography import x509
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
-from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
+from cryptography.x509.oid import ExtendedKeyUsageOID
+
+from controlplane.certs.parts import certificate_for, certificates_pem, common_name, key_pem
 
 LIFETIME = timedelta(days=730)
 ROTATE_AFTER = timedelta(days=120)
@@ -41,13 +43,18 @@ class Certificates:
     @classmethod
     def issue(cls, host: str, now: datetime, before: "Certificates | None" = None) -> Self:
         ca_key, key = ec.generate_private_key(ec.SECP256R1()), ec.generate_private_key(ec.SECP256R1())
-        name = _name(f"Spillway CA {x509.random_serial_number():x}")
-        ca = _sign(_subject(name, ca_key, is_ca=True), name, ca_key, now)
-        server = _server(_name("Spillway control plane"), x509.DNSName(host), key)
+        name = common_name(f"Spillway CA {x509.random_serial_number():x}")
+        ca = _sign(certificate_for(name, ca_key.public_key(), is_ca=True), name, ca_key, now)
+        server = _server(common_name("Spillway control plane"), x509.DNSName(host), key)
         chain = [_sign(server, name, ca_key, now)]
         if before is None:
             return cls(ca_key, (ca,), key, tuple(chain))
-        link = _sign(_subject(name, ca_key, is_ca=True), before.trusted[0].subject, before.ca_key, now)
+        link = _sign(
+            certificate_for(name, ca_key.public_key(), is_ca=True),
+            before.trusted[0].subject,
+            before.ca_key,
+            now,
+        )
         chain += [each for each in (link, *before.chain[1:]) if each.not_valid_after_utc > now][:MAX_LINKS]
         return cls(ca_key, (ca, before.trusted[0]), key, tuple(chain))
 
@@ -71,15 +78,15 @@ class Certificates:
 
     def encode(self) -> dict[str, bytes]:
         return {
-            "ca.crt": _pem(self.trusted),
-            "ca.key": _key_pem(self.ca_key),
-            "tls.crt": _pem(self.chain),
-            "tls.key": _key_pem(self.key),
+            "ca.crt": certificates_pem(self.trusted),
+            "ca.key": key_pem(self.ca_key),
+            "tls.crt": certificates_pem(self.chain),
+            "tls.key": key_pem(self.key),
         }
 
     @cached_property
     def bundle(self) -> str:
-        return _pem(self.trusted).decode()
+        return certificates_pem(self.trusted).decode()
 
     @property
     def expires(self) -> datetime:
@@ -88,7 +95,7 @@ class Certificates:
     @property
     def replica_token(self) -> str:
         """Known to whoever can read the Secret, which is to say the replicas."""
-        return hashlib.sha256(b"spillway peer\0" + _key_pem(self.ca_key)).hexdigest()
+        return hashlib.sha256(b"spillway peer\0" + key_pem(self.ca_key)).hexdigest()
 
     def advance(self, host: str, now: datetime) -> "Certificates":
         """What should be in use by now: itself, unless something is due."""
@@ -102,7 +109,7 @@ class Certificates:
 
     def serve_with(self, context: ssl.SSLContext) -> None:
         """Connections that are open keep the certificate that they began with."""
-        load_chain(context, _pem(self.chain) + _key_pem(self.key))
+        load_chain(context, certificates_pem(self.chain) + key_pem(self.key))
 
 
 def load_chain(context: ssl.SSLContext, pem: bytes) -> None:
@@ -114,38 +121,14 @@ def load_chain(context: ssl.SSLContext, pem: bytes) -> None:
 
 def self_signed(ip: str, now: datetime) -> tuple[bytes, bytes]:
     """A certificate and its key, for clients that are handed this very one. It needs no expiry."""
-    key, name = ec.generate_private_key(ec.SECP256R1()), _name(f"Spillway {ip}")
+    key, name = ec.generate_private_key(ec.SECP256R1()), common_name(f"Spillway {ip}")
     builder = _server(name, x509.IPAddress(ip_address(ip)), key)
-    return _pem((_sign(builder, name, key, now, _NEVER),)), _key_pem(key)
-
-
-def _name(text: str) -> x509.Name:
-    return x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, text)])
-
-
-def _subject(name: x509.Name, key: _Key, is_ca: bool) -> x509.CertificateBuilder:
-    usage = x509.KeyUsage(
-        digital_signature=True,
-        key_cert_sign=is_ca,
-        crl_sign=False,
-        content_commitment=False,
-        key_encipherment=False,
-        data_encipherment=False,
-        key_agreement=False,
-        encipher_only=False,
-        decipher_only=False,
-    )
-    return (
-        x509.CertificateBuilder(subject_name=name, public_key=key.public_key())
-        .add_extension(x509.BasicConstraints(ca=is_ca, path_length=None), critical=True)
-        .add_extension(usage, critical=True)
-        .add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)
-    )
+    return certificates_pem((_sign(builder, name, key, now, _NEVER),)), key_pem(key)
 
 
 def _server(name: x509.Name, host: x509.GeneralName, key: _Key) -> x509.CertificateBuilder:
     return (
-        _subject(name, key, is_ca=False)
+        certificate_for(name, key.public_key(), is_ca=False)
         .add_extension(x509.SubjectAlternativeName([host]), critical=False)
         .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
     )
@@ -165,14 +148,4 @@ def _sign(
         .not_valid_after(until or now + LIFETIME)
         .add_extension(x509.AuthorityKeyIdentifier.from_issuer_public_key(key.public_key()), critical=False)
         .sign(key, hashes.SHA256())
-    )
-
-
-def _pem(certificates: tuple[x509.Certificate, ...]) -> bytes:
-    return b"".join(each.public_bytes(serialization.Encoding.PEM) for each in certificates)
-
-
-def _key_pem(key: _Key) -> bytes:
-    return key.private_bytes(
-        serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
     )

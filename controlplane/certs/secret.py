@@ -8,10 +8,17 @@ from typing import TypeVar
 from controlplane.kube.api import Api, Object
 from controlplane.kube.watch import ObjectWatch
 
-ROTATE_ANNOTATION = "spillway.dev/rotate"
+# Annotations by which a user asks for something. Each is removed when it has been done.
+ROTATE = "spillway.dev/rotate"
+RENEW = "spillway.dev/renew"
+REVOKE = "spillway.dev/revoke"
 
 _T = TypeVar("_T")
 _log = logging.getLogger("spillway")
+
+
+def files_of(secret: Object) -> dict[str, bytes]:
+    return {name: b64decode(text or "") for name, text in (secret.get("data") or {}).items()}
 
 
 def load(secret: Object | None, decode: Callable[[Mapping[str, bytes]], _T], warning: str) -> _T | None:
@@ -19,22 +26,28 @@ def load(secret: Object | None, decode: Callable[[Mapping[str, bytes]], _T], war
     if not secret:
         return None
     try:
-        return decode({name: b64decode(text) for name, text in secret.get("data", {}).items()})
+        return decode(files_of(secret))
     except ValueError as error:
         _log.warning(warning, extra={"fields": {"cause": str(error)}})
         return None
 
 
+def requests_in(secret: Object | None) -> set[str]:
+    return {ROTATE, RENEW, REVOKE}.intersection(secret["metadata"].get("annotations", ()) if secret else ())
+
+
 def asks_for_rotation(secret: Object | None) -> bool:
-    return secret is not None and secret["metadata"].get("annotations", {}).get(ROTATE_ANNOTATION) is not None
+    return ROTATE in requests_in(secret)
 
 
-async def save(api: Api, watch: ObjectWatch, name: str, files: Mapping[str, bytes]) -> None:
-    """Over the version that `watch` has, less any request for a rotation."""
+async def save(
+    api: Api, watch: ObjectWatch, name: str, files: Mapping[str, bytes], answered: bool = True
+) -> None:
+    """Over the version that `watch` has, less its requests if `files` has `answered` them."""
     secret = watch.item
     metadata: Object = secret["metadata"] if secret else {"name": name}
-    annotations = dict(metadata.get("annotations", {}))
-    annotations.pop(ROTATE_ANNOTATION, None)
+    done = requests_in(secret) if answered else set()
+    annotations = {key: value for key, value in metadata.get("annotations", {}).items() if key not in done}
     body = {
         **(secret or {}),
         "metadata": {**metadata, "annotations": annotations},

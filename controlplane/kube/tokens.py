@@ -18,6 +18,7 @@ class PodIdentity(NamedTuple):
     namespace: str
     pod: str
     uid: str
+    account: str
 
 
 class TokenReviewer:
@@ -55,6 +56,6 @@ class TokenReviewer:
             extra.get(_EXTRA + "pod-name"),
             extra.get(_EXTRA + "pod-uid"),
         ):
-            case ["system", "serviceaccount", namespace, _], [pod], [uid]:
-                return PodIdentity(namespace, pod, uid)
+            case ["system", "serviceaccount", namespace, account], [pod], [uid]:
+                return PodIdentity(namespace, pod, uid, account)
         raise BadToken("the token is not bound to a pod")

@@ -11,17 +11,22 @@ from aiohttp import WSCloseCode, WSMsgType, web
 from pydantic import ValidationError
 
 from controlplane import metrics
-from controlplane.kube.api import ApiError
-from controlplane.kube.tokens import BadToken, PodIdentity, TokenReviewer
+from controlplane.push.authentication import Authenticator, Refusal
 from controlplane.push.cache import ConfigCache
 from controlplane.push.session import Session, StreamEnded
 from controlplane.resolve.cluster import Cluster
 from controlplane.resolve.objects import Pod
-from sidecar.policy.push import MAX_SIDECAR_MESSAGE_BYTES, MAX_SUBSCRIPTIONS, VERSION_HEADER, SidecarMessage
+from sidecar.policy.push import (
+    MAX_SIDECAR_MESSAGE_BYTES,
+    MAX_SUBSCRIPTIONS,
+    MUTUAL_TLS_HEADER,
+    VERSION_HEADER,
+    SidecarMessage,
+    Trust,
+)
 
 ACKNOWLEDGE_SECONDS = 30.0
 HEARTBEAT_SECONDS = 20.0  # longer than a sidecar's, whose pings then serve for both
-POD_WAIT_SECONDS = 2.0
 CLOSE_SECONDS = 1.0
 # A notice, an address and a KiB each cost one. A sidecar that overspends is read more slowly.
 ALLOWANCE = 3.0 * MAX_SUBSCRIPTIONS
@@ -33,16 +38,17 @@ class PushServer:
     def __init__(
         self,
         cluster: Cluster,
-        tokens: TokenReviewer,
+        authenticator: Authenticator,
         ca_bundle: Callable[[], str],
+        trust: Callable[[], Trust],
         redis_url: Callable[[Pod], str | None],
     ) -> None:
         self.cache = ConfigCache(cluster)
         self.on_report: Callable[[Session, dict[str, Any]], None] = lambda session, report: None
         self.on_close: Callable[[Session], None] = lambda session: None
-        self.is_current: Callable[[], bool] = lambda: True
         self._cluster = cluster
-        self._tokens = tokens
+        self._authenticator = authenticator
+        self._trust = trust
         self._ca_bundle = ca_bundle
         self._redis_url = redis_url
         self._sessions: dict[str, Session] = {}  # by the pod's uid
@@ -64,7 +70,11 @@ class PushServer:
             self._end(session, why)
 
     async def handle(self, request: web.Request) -> web.StreamResponse:
-        pod = await self._authenticate(request)
+        try:
+            pod, _ = await self._authenticator.authenticate(request)
+        except Refusal as refusal:
+            metrics.STREAM_REFUSALS.labels(refusal.reason).inc()
+            return refusal.response()
         stream = web.WebSocketResponse(
             heartbeat=HEARTBEAT_SECONDS,
             max_msg_size=MAX_SIDECAR_MESSAGE_BYTES,
@@ -75,7 +85,11 @@ class PushServer:
             await stream.prepare(request)
         except ConnectionError:
             return web.Response(status=408)  # it gave up while its token was reviewed
-        session = Session(self._cluster, self.cache, pod, request.headers.get(VERSION_HEADER, "")[:64])
+        version, mutual_tls = (
+            request.headers.get(VERSION_HEADER, "")[:64],
+            MUTUAL_TLS_HEADER in request.headers,
+        )
+        session = Session(self._cluster, self.cache, pod, version, mutual_tls)
         if earlier := self._sessions.get(pod.uid):
             self._end(earlier, "the pod opened another stream")
         self._sessions[pod.uid] = session
@@ -101,36 +115,6 @@ class PushServer:
         if not self._endings[session].done():
             self._endings[session].set_exception(StreamEnded("", why))
 
-    async def _authenticate(self, request: web.Request) -> Pod:
-        scheme, _, token = request.headers.get("Authorization", "").partition(" ")
-        try:
-            identity = await self._tokens.identify(token if scheme.lower() == "bearer" else "")
-        except BadToken as error:
-            raise _refusal(web.HTTPUnauthorized, "token", str(error)) from None
-        except ApiError:
-            raise _refusal(
-                web.HTTPServiceUnavailable, "unavailable", "tokens cannot be reviewed now"
-            ) from None
-        pod = await self._find(identity)
-        if pod is None:
-            raise _refusal(
-                web.HTTPForbidden, "pod", "the pod is not running with the label spillway.dev/injected"
-            )
-        # The sidecar may have a newer policy from another replica, which this one would take away.
-        if not self.is_current():
-            raise _refusal(web.HTTPServiceUnavailable, "unavailable", "this replica's view is out of date")
-        return pod
-
-    async def _find(self, identity: PodIdentity) -> Pod | None:
-        deadline = time.monotonic() + POD_WAIT_SECONDS  # the watch may be a moment behind
-        while True:
-            pod = self._cluster.pods.get((identity.namespace, identity.pod))
-            if pod is not None and pod.uid == identity.uid:
-                return pod
-            if time.monotonic() > deadline:
-                return None
-            await asyncio.sleep(0.1)
-
     async def _read(self, stream: web.WebSocketResponse, session: Session) -> None:
         allowance, counted = ALLOWANCE, time.monotonic()
         async for message in stream:
@@ -153,7 +137,7 @@ class PushServer:
 
     async def _write(self, stream: web.WebSocketResponse, session: Session) -> None:
         while await session.wake.wait():
-            update = session.next_update(self._ca_bundle(), self._redis_url)
+            update = session.next_update(self._ca_bundle(), self._redis_url, self._trust())
             if update is None:
                 continue
             metrics.PUSHES.inc()
@@ -165,11 +149,6 @@ class PushServer:
                 raise StreamEnded("stuck", "an update was not acknowledged in time") from None
             except ConnectionError:
                 return
-
-
-def _refusal(kind: type[web.HTTPError], reason: str, message: str) -> web.HTTPError:
-    metrics.STREAM_REFUSALS.labels(reason).inc()
-    return kind(text=message, headers={"x-spillway-reason": message})
 
 
 async def _close(

@@ -12,9 +12,10 @@ from controlplane.push.cache import CachedConfig, ConfigCache, Content
 from controlplane.resolve.cluster import Cluster
 from controlplane.resolve.objects import Pod
 from sidecar.config.values import Address
-from sidecar.policy.push import MAX_SUBSCRIPTIONS, SERVED, SidecarMessage
+from sidecar.policy.push import MAX_SUBSCRIPTIONS, SERVED, IdentityStatus, SidecarMessage, Trust
 
 BATCH_BYTES = 2**19  # an update takes no further config once it is this large
+RENEWALS_PER_SECOND = 50  # in the whole mesh, when all renew at once
 
 
 class StreamEnded(Exception):
@@ -32,8 +33,11 @@ class _Subscription:
 
 
 class Session:
-    def __init__(self, cluster: Cluster, cache: ConfigCache, pod: Pod, version: str) -> None:
+    def __init__(
+        self, cluster: Cluster, cache: ConfigCache, pod: Pod, version: str, mutual_tls: bool
+    ) -> None:
         self.pod = pod
+        self.status = IdentityStatus() if mutual_tls else None  # None: the sidecar is too old to have one
         self.wake = asyncio.Event()  # there may be something to send
         self.acknowledged = asyncio.Event()
         self._cluster = cluster
@@ -47,7 +51,7 @@ class Session:
         self._in_flight_since = 0.0
         self._rejections: dict[Address, str] = {}
         self._version = 0
-        self._told: dict[str, str] = {}
+        self._told: dict[str, object] = {}
         self._needs_redis = False
         self._policies: dict[str, int] | None = None
         self._pod_changed = True
@@ -93,6 +97,7 @@ class Session:
             "pending": self.pending,
             "error": self.rejection,
             "policies": self.policies(),
+            "identity": self.status and self.status.model_dump(),
         }
 
     def invalidate(self) -> None:
@@ -107,12 +112,14 @@ class Session:
     def receive(self, sidecar_message: SidecarMessage) -> None:
         if sidecar_message.acknowledge == self._version and not self.acknowledged.is_set():
             self._acknowledge(set(sidecar_message.rejected), sidecar_message.cause)
+        if sidecar_message.identity is not None and self.status is not None:
+            self.status = sidecar_message.identity
         for address in sidecar_message.unsubscribe:
             self._unsubscribe(address)
         for address in sidecar_message.subscribe:
             self._subscribe(address)
 
-    def next_update(self, ca_bundle: str, redis_url: Callable[[Pod], str | None]) -> str | None:
+    def next_update(self, ca_bundle: str, redis_url: Callable[[Pod], str | None], trust: Trust) -> str | None:
         """Wait for `acknowledged` before asking again."""
         self.wake.clear()
         if self._pod_changed:
@@ -126,7 +133,9 @@ class Session:
             size += sum(map(len, content.entry))
         if self._unsent:
             self.wake.set()
-        facts = {"ca_bundle": ca_bundle}
+        facts: dict[str, object] = {"ca_bundle": ca_bundle}
+        if self.status is not None:
+            facts["trust"] = {"roots": trust.roots, "epoch": trust.epoch}
         self._needs_redis |= any(content.needs_redis for content in self._in_flight.values())
         if self._needs_redis and (url := redis_url(self.pod)) is not None:
             facts["redis_url"] = url
@@ -134,6 +143,8 @@ class Session:
         if not self._in_flight and not (news and self._version):
             return None
         self._told |= news
+        if "trust" in news:
+            news["renewal_spread"] = len(self._cluster.pods.values()) / RENEWALS_PER_SECOND
         self._version += 1
         self.acknowledged.clear()
         head = json.dumps({"version": self._version, **news}).removesuffix("}")

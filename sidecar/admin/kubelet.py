@@ -19,13 +19,20 @@ _log = logging.getLogger("spillway")
 
 
 class Kubelet:
-    def __init__(self, key: str, probes: Mapping[str, Probe], drain: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        key: str,
+        probes: Mapping[str, Probe],
+        drain: Callable[[], None],
+        has_certificate: Callable[[], bool] = lambda: True,
+    ) -> None:
         self.probes = probes
         # Both from its hello. The address is one of the node's, and which depends on the network plugin.
         self.address: str | None = None
         self.user_agent = "kube-probe/1"
         self._key = key
         self._drain = drain
+        self._has_certificate = has_certificate
 
     def routes(self) -> list[web.RouteDef]:
         return [
@@ -67,6 +74,8 @@ class Kubelet:
     async def _hello(self, request: web.Request) -> web.Response:
         self._check_key(request)
         self.address, self.user_agent = request.remote, request.headers.get("User-Agent", "")
+        if not self._has_certificate():  # callers would fail their handshakes, so stay out of the Services
+            return web.Response(status=503, text="this sidecar has no certificate yet; its log says why\n")
         return web.Response(text="hello\n")
 
     async def _start_draining(self, request: web.Request) -> web.Response:

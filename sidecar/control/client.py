@@ -9,6 +9,7 @@ from typing import Any
 import aiohttp
 
 from sidecar import global_limits
+from sidecar.control.certificate import CertificateKeeper
 from sidecar.control.configs import Configs
 from sidecar.control.snapshot import Snapshot, SnapshotContent
 from sidecar.control.stream import Dialler, why
@@ -22,6 +23,7 @@ RESTART_SECONDS = 1.0
 FIRST_BACKOFF = 0.5
 MAX_BACKOFF = 5.0
 EXPIRE_EVERY = 60.0
+HANDSHAKES_EVERY = 5.0  # between looks for ones that failed
 _log = logging.getLogger("spillway")
 
 
@@ -34,11 +36,13 @@ class PushClient:
         ca_bundle: str,
         trust_file: Path,
         snapshot_file: Path | None = None,
+        keeper: CertificateKeeper | None = None,
     ) -> None:
         self._runtime = runtime
         self._dialler = Dialler(address, token_file, ca_bundle, trust_file)
         self._configs = Configs(runtime)
         self._snapshot = Snapshot(snapshot_file) if snapshot_file else None
+        self._keeper = keeper
         self._reporter = Reporter(runtime.stats)
         self._redis_url = ""
         self._last_cause = ""
@@ -50,7 +54,11 @@ class PushClient:
         runtime.stats.control_plane_up = False
 
     async def start(self) -> None:
-        """Returns at the first config, saved or new, or when it has waited long enough for one."""
+        """Returns when it has a config and a certificate, saved or new, or has waited long enough."""
+        deadline = asyncio.get_running_loop().time() + START_SECONDS
+        if self._keeper is not None:
+            self._keeper.restore()
+            self._tasks.append(asyncio.create_task(self._keeper.run(self._dialler.request_certificate)))
         if self._snapshot is not None:
             await self._restore(self._snapshot)
             self._tasks.append(asyncio.create_task(self._snapshot.follow(self._snapshot_content)))
@@ -58,9 +66,12 @@ class PushClient:
         if self._configs.has_inbound.is_set():  # while cut off, a new address would pass with no policy
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._tried.wait(), RESTART_SECONDS)
-        try:
-            await asyncio.wait_for(self._configs.has_inbound.wait(), START_SECONDS)
-        except TimeoutError:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout_at(deadline):
+                await self._configs.has_inbound.wait()
+                if self._keeper is not None:
+                    await self._keeper.has_certificate.wait()
+        if not self._configs.has_inbound.is_set():
             self._runtime.stats.unconfigured += 1
             self._report_lost("starting without policies")
             self._configs.configure_inbound()
@@ -100,7 +111,7 @@ class PushClient:
         while True:
             started = clock.now()
             try:
-                async with self._dialler.connect() as stream:
+                async with self._dialler.connect(mutual_tls=self._keeper is not None) as stream:
                     cause = await self._converse(stream)
                     if clock.now() - started > MAX_BACKOFF:
                         backoff = FIRST_BACKOFF
@@ -117,12 +128,16 @@ class PushClient:
         """Returns why it ended."""
         self._configs.connect()
         senders = [asyncio.create_task(self._subscribe(stream)), asyncio.create_task(self._report(stream))]
+        if self._keeper is not None:
+            senders.append(asyncio.create_task(_report_identity(stream, self._keeper)))
         try:
             while (message := await stream.receive()).type is aiohttp.WSMsgType.TEXT:
                 update = Update.model_validate_json(message.data)
                 self._found()
                 if update.ca_bundle is not None:
                     self._dialler.trust(update.ca_bundle)
+                if update.trust is not None and self._keeper is not None:
+                    self._keeper.follow(update.trust, update.renewal_spread)
                 if update.redis_url is not None:
                     await self._use_redis(update.redis_url)
                 acknowledgement = self._configs.apply(update)
@@ -134,6 +149,8 @@ class PushClient:
             for sender in senders:
                 sender.cancel()
             self._configs.disconnect()
+            if self._keeper is not None:
+                self._keeper.disconnect()
 
     async def _subscribe(self, stream: aiohttp.ClientWebSocketResponse) -> None:
         while await self._configs.changed.wait():
@@ -179,6 +196,18 @@ class PushClient:
         self._configs.rebuild_global_limits()
         if before is not None:
             await before.close()
+
+
+async def _report_identity(stream: aiohttp.ClientWebSocketResponse, keeper: CertificateKeeper) -> None:
+    reported = None
+    while True:
+        keeper.changed.clear()
+        if (status := keeper.status()) != reported:
+            reported = status
+            await _send(stream, SidecarMessage.model_construct(identity=status))
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(HANDSHAKES_EVERY):
+                await keeper.changed.wait()
 
 
 async def _send(stream: aiohttp.ClientWebSocketResponse, sidecar_message: SidecarMessage) -> None:

@@ -7,7 +7,6 @@ import asyncio
 import gzip
 import json
 import logging
-import os
 import time
 import zlib
 from collections.abc import Callable, Iterator
@@ -15,6 +14,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from sidecar.config.values import Address
+from sidecar.control.files import private
 from sidecar.policy.destination import DestinationSpec
 from sidecar.policy.push import SERVED, Update
 
@@ -71,7 +71,7 @@ class Snapshot:
             return
         draft, size, left_out = self._path.with_suffix(".draft"), 0, 0
         # The Redis URL holds a password.
-        with open(draft, "wb", opener=_private) as raw, gzip.open(raw, "wb", compresslevel=1) as file:
+        with open(draft, "wb", opener=private) as raw, gzip.open(raw, "wb", compresslevel=1) as file:
             for update in _updates(content):
                 line = json.dumps({"version": 0, **update}, separators=(",", ":")).encode() + b"\n"
                 if size + len(line) > MAX_BYTES:
@@ -98,7 +98,3 @@ def _without_endpoints(config: DestinationSpec) -> DestinationSpec:
 
 def _as_written(config: DestinationSpec) -> dict[str, Any]:
     return config.model_dump(mode="json", exclude_unset=True)
-
-
-def _private(path: str, flags: int) -> int:
-    return os.open(path, flags, 0o600)

@@ -9,7 +9,15 @@ from pathlib import Path
 
 import aiohttp
 
-from sidecar.policy.push import MAX_UPDATE_BYTES, PATH, VERSION_HEADER
+from sidecar.policy.push import (
+    CERTIFICATE_PATH,
+    MAX_UPDATE_BYTES,
+    MUTUAL_TLS_HEADER,
+    PATH,
+    REASON_HEADER,
+    VERSION_HEADER,
+    Issued,
+)
 
 CONNECT_SECONDS = 15.0  # patient: after a restart every sidecar queues for its handshake at once
 HEARTBEAT_SECONDS = 8.0  # of silence before a ping; half as long again without an answer ends the stream
@@ -19,7 +27,7 @@ _log = logging.getLogger("spillway")
 
 class Dialler:
     def __init__(self, address: str, token_file: Path, ca_bundle: str, trust_file: Path) -> None:
-        self._url = f"wss://{address}{PATH}"
+        self._address = address
         self._token_file = token_file
         self._trust_file = trust_file
         try:
@@ -41,15 +49,14 @@ class Dialler:
             _log.warning("ca-bundle-not-saved", extra={"fields": {"cause": str(error)}})
 
     @asynccontextmanager
-    async def connect(self) -> AsyncIterator[aiohttp.ClientWebSocketResponse]:
-        token = self._token_file.read_text().strip()  # each time, since the kubelet renews it
+    async def connect(self, mutual_tls: bool) -> AsyncIterator[aiohttp.ClientWebSocketResponse]:
         timeout = aiohttp.ClientTimeout(total=CONNECT_SECONDS)
         async with (
             aiohttp.ClientSession(timeout=timeout) as session,
             session.ws_connect(
-                self._url,
+                f"wss://{self._address}{PATH}",
                 ssl=self._context,
-                headers={"Authorization": f"Bearer {token}", VERSION_HEADER: _VERSION},
+                headers=self._headers() | ({MUTUAL_TLS_HEADER: "1"} if mutual_tls else {}),
                 heartbeat=HEARTBEAT_SECONDS,
                 max_msg_size=MAX_UPDATE_BYTES,
                 timeout=aiohttp.ClientWSTimeout(ws_close=1.0),
@@ -57,11 +64,32 @@ class Dialler:
         ):
             yield stream
 
+    async def request_certificate(self, csr: str) -> Issued:
+        """On a new connection each time, so that during an upgrade some try reaches a replica that signs."""
+        async with (
+            aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=CONNECT_SECONDS)) as session,
+            session.post(
+                f"https://{self._address}{CERTIFICATE_PATH}",
+                data=csr,
+                ssl=self._context,
+                headers=self._headers(),
+                allow_redirects=False,
+            ) as response,
+        ):
+            if response.status == 404:
+                raise ValueError("this replica of the control plane is too old to issue certificates")
+            response.raise_for_status()
+            return Issued.model_validate_json(await response.read())
+
+    def _headers(self) -> dict[str, str]:
+        token = self._token_file.read_text().strip()  # each time, since the kubelet renews it
+        return {"Authorization": f"Bearer {token}", VERSION_HEADER: _VERSION}
+
 
 def why(error: Exception) -> str:
     """Never the error's repr, which holds the request's headers and so the token."""
-    if isinstance(error, aiohttp.WSServerHandshakeError):
-        refusal = error.headers and error.headers.get("x-spillway-reason")
+    if isinstance(error, aiohttp.ClientResponseError):
+        refusal = error.headers and error.headers.get(REASON_HEADER)
         return f"refused with {error.status}: {refusal or error.message}"
     return str(error) or type(error).__name__
 

@@ -2,8 +2,11 @@
 
 The control plane sends an Update and waits for its acknowledgement before the next, so changes that come
 meanwhile are merged. Each config is whole, never a difference. Both sides ignore fields they do not know.
+
+Certificates are asked for beside the stream, by a POST of a signing request in PEM with a fresh token.
 """
 
+import hashlib
 from typing import Annotated, Any, Final
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -13,7 +16,10 @@ from sidecar.policy.manifest import PolicySpec
 
 AUDIENCE: Final = "spillway.dev"
 PATH: Final = "/push"
+CERTIFICATE_PATH: Final = "/certificate"
 VERSION_HEADER: Final = "x-spillway-version"
+MUTUAL_TLS_HEADER: Final = "x-spillway-mutual-tls"  # from a sidecar that wants `trust` and `encrypted`
+REASON_HEADER: Final = "x-spillway-reason"
 # Stands for the pod's own ports, to which every sidecar is subscribed. Its config is a mapping by port.
 SERVED: Final[Address] = ("", 0)
 
@@ -23,11 +29,38 @@ MAX_SIDECAR_MESSAGE_BYTES: Final = 2**20
 MAX_CAUSE_LENGTH: Final = 300
 
 _Dialled = tuple[Annotated[str, Field(min_length=2, max_length=64)], Annotated[int, Field(ge=0, le=65535)]]
+_Word = Annotated[str, Field(max_length=32)]
 _Addresses = Annotated[list[_Dialled], Field(max_length=MAX_SUBSCRIPTIONS)]
 
 
 class _Message(BaseModel):
     model_config = ConfigDict(defer_build=True, hide_input_in_errors=True)
+
+
+class Trust(_Message):
+    roots: str  # PEM
+    epoch: int  # a certificate from an earlier one is to be renewed
+
+    @property
+    def digest(self) -> str:
+        return digest_of(self.roots)
+
+
+class Issued(_Message):
+    """The answer to a signing request."""
+
+    chain: str  # PEM, the sidecar's own certificate first
+    trust: Trust
+
+
+class IdentityStatus(_Message):
+    """Of a sidecar's certificate. A rotation waits for `roots` and `epoch`, and `doctor` shows the rest."""
+
+    roots: str = Field(default="", max_length=64)  # their digest
+    epoch: int = 0
+    expires: float = Field(default=0.0, allow_inf_nan=False)  # seconds since 1970; 0 for no certificate
+    problem: str = Field(default="", max_length=MAX_CAUSE_LENGTH)  # why its last request brought none
+    failing: list[tuple[_Word, _Word]] = Field(default=[], max_length=64)  # recent handshakes: role, result
 
 
 class Update(_Message):
@@ -38,6 +71,8 @@ class Update(_Message):
     ca_bundle: str | None = None  # None: unchanged
     # The gateway's, with this pod's own login. None: unchanged. Empty: there is no Redis.
     redis_url: str | None = Field(default=None, repr=False)
+    trust: Trust | None = None  # None: unchanged
+    renewal_spread: float = 0.0  # the seconds over which sidecars renew, if `trust` has a new epoch
 
 
 class SidecarMessage(_Message):
@@ -50,6 +85,11 @@ class SidecarMessage(_Message):
     rejected: list[Address] = Field(default=[], max_length=MAX_SUBSCRIPTIONS + 1)
     cause: str = Field(default="", max_length=MAX_CAUSE_LENGTH)
     report: dict[str, Any] | None = None  # for the dashboard
+    identity: IdentityStatus | None = None  # None: unchanged
+
+
+def digest_of(roots: str) -> str:
+    return hashlib.sha256(roots.encode()).hexdigest()[:32]
 
 
 def has_global_limit(spec: PolicySpec, *roles: Role) -> bool:

@@ -1,6 +1,14 @@
 {{- if and .Values.redis.urlSecret.name .Values.redis.bundled.enabled }}
 {{- fail "set redis.urlSecret.name or redis.bundled.enabled, not both" }}
 {{- end }}
+{{- with (.Values.identity).issuerSecret }}
+{{- if has . (list "spillway-certs" "spillway-identity" "spillway-redis-gateway") }}
+{{- fail (printf "identity.issuerSecret cannot be %s, which the control plane writes itself" .) }}
+{{- end }}
+{{- if not (regexMatch "^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$" .) }}
+{{- fail (printf "identity.issuerSecret must be the name of a Secret in the release's namespace, not %q" .) }}
+{{- end }}
+{{- end }}
 {{- $image := include "spillway.image" . }}
 {{- $template := merge (dict "image" $image) (pick .Values.image "pullPolicy" "pullSecrets") .Values.sidecar }}
 apiVersion: apps/v1
@@ -52,6 +60,10 @@ spec:
               value: {{ .Values.controlPlane.logLevel }}
             - name: SPILLWAY_INJECT_TEMPLATE
               value: {{ toJson $template | quote }}
+            {{- with (.Values.identity).issuerSecret }}
+            - name: SPILLWAY_ISSUER_SECRET
+              value: {{ quote . }}
+            {{- end }}
             {{- if (.Values.nodeAgent).enabled }}
             - name: SPILLWAY_NODE_AGENT
               value: "true"

@@ -66,8 +66,14 @@ rules:
     verbs: [create]
   - apiGroups: [""]
     resources: [secrets]
-    resourceNames: [spillway-certs, spillway-redis-gateway]
+    resourceNames: [spillway-certs, spillway-identity, spillway-redis-gateway]
     verbs: [list, watch, update]
+  {{- with (.Values.identity).issuerSecret }}
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [{{ quote . }}]
+    verbs: [list, watch]
+  {{- end }}
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [create]
