@@ -75,18 +75,7 @@ def ruleset(
     """
     proxy = f"meta skuid {user} meta skgid {group}"
     swapped = f"{proxy} meta priority 0:{SOURCE_REWRITE_MARK} meta l4proto tcp"
-    outbound = [
-        "type nat hook output priority -100",
-        *(f"{swapped} dnat {ip} to {ip} saddr" for ip in _FAMILIES.values()),
-        f"{proxy} return",
-        'oifname "lo" return',
-        "ip6 daddr fe80::/10 return",  # the original destination would lose its interface
-        *(f"tcp dport {ports} return" for ports in skip_outbound_ports),
-        *(f"{_FAMILIES[net.version]} daddr {net} return" for net in skip_outbound_ranges),
-        f"meta l4proto tcp redirect to :{OUTBOUND_PORT}",
-    ]
-    inbound = [
-        "type nat hook prerouting priority -100",
+    to_inbound_listener = [
         *(f"tcp dport {ports} return" for ports in (*PROXY_PORTS, *skip_inbound_ports)),
         # A redirect comes before the kernel checks the address. For any address but the pod's, a neighbour
         # could have the proxy dial localhost, or another host.
@@ -95,6 +84,20 @@ def ruleset(
             for address in addresses
         ),
     ]
+    outbound = [
+        "type nat hook output priority -100",
+        *(f"{swapped} dnat {ip} to {ip} saddr" for ip in _FAMILIES.values()),
+        # A proxy that picks its own pod as the endpoint is a caller like any other. This cannot loop, since
+        # its dial to the application is swapped, above.
+        f"{proxy} jump to_inbound_listener",
+        f"{proxy} return",
+        'oifname "lo" return',
+        "ip6 daddr fe80::/10 return",  # the original destination would lose its interface
+        *(f"tcp dport {ports} return" for ports in skip_outbound_ports),
+        *(f"{_FAMILIES[net.version]} daddr {net} return" for net in skip_outbound_ranges),
+        f"meta l4proto tcp redirect to :{OUTBOUND_PORT}",
+    ]
+    inbound = ["type nat hook prerouting priority -100", "jump to_inbound_listener"]
     from_caller = [
         "type nat hook postrouting priority 100",
         *(f"{swapped} snat {ip} to ct original {ip} daddr" for ip in _FAMILIES.values()),
@@ -109,6 +112,7 @@ def ruleset(
     ]
     lines = ["add table inet spillway", "flush table inet spillway", "table inet spillway {"]
     chains = {
+        "to_inbound_listener": to_inbound_listener,
         "outbound": outbound,
         "inbound": inbound,
         "from_caller": from_caller,

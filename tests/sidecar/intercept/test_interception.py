@@ -14,6 +14,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from controlplane.certs.certificates import Certificates
+from sidecar.admin.declared import KEY_HEADER
 from sidecar.intercept import environment
 from sidecar.intercept.rules import ADMIN_PORT, INBOUND_PORT, OUTBOUND_PORT
 from tests import needs
@@ -64,7 +65,7 @@ def hosts():
         variables = os.environ | {
             environment.CA_BUNDLE: Certificates.issue("spillway", datetime.now(UTC)).bundle,
             environment.KEY: "key",
-            environment.PROBES: "{}",
+            environment.PROBES: '{"app/readinessProbe": {"kind": "tcp", "port": 8003, "timeout": 5}}',
         }
         command = [*SIDECAR, "proxy", "--control-plane=127.0.0.1:1"]
         with pod.entered(), contextlib.ExitStack() as starting:
@@ -94,7 +95,7 @@ def admin_page(host, address, path):
         host.entered(),
         contextlib.closing(http.client.HTTPConnection(address, ADMIN_PORT, timeout=5)) as web,
     ):
-        web.request("GET", path)
+        web.request("GET", path, headers={KEY_HEADER: "key"})
         response = web.getresponse()
         return response.status, response.read().decode()
 
@@ -185,6 +186,36 @@ def test_calls_within_the_pod_pass_no_proxy(pod, family):
     with proxied(pod):
         assert pod.greeting(pod.addresses[family], 8000)
         assert pod.greeting(LOOPBACK[family], 8001)
+
+
+def greeting_as_the_proxy(pod, address, port):
+    with pod.entered():
+        dial = ["bash", "-c", f"cat </dev/tcp/{address}/{port}"]
+        return subprocess.run(dial, group=PROXY_GROUP, capture_output=True, text=True, timeout=10).stdout
+
+
+def test_proxys_dial_to_its_own_pod_passes_its_inbound_listener_once(pod, family):
+    with proxied(pod, server=1):
+        assert greeting_as_the_proxy(pod, pod.addresses[family], 8000) == pod.addresses[family]
+
+
+def test_proxys_dials_to_localhost_and_to_skipped_ports_are_direct(pod, family):
+    with proxied(pod):
+        assert greeting_as_the_proxy(pod, LOOPBACK[family], 8001) == LOOPBACK[family]
+        assert greeting_as_the_proxy(pod, pod.addresses[family], 7001) == pod.addresses[family]
+
+
+@pytest.mark.parametrize("port", [8999, OUTBOUND_PORT, INBOUND_PORT])
+def test_proxys_dial_to_a_closed_port_of_its_own_pod_does_not_loop(pod, family, port):
+    with proxied(pod):
+        assert greeting_as_the_proxy(pod, pod.addresses[family], port) == ""
+
+
+@pytest.mark.parametrize("kubelet", ["neighbour"])
+def test_probe_goes_round_the_inbound_listener(request, pod, family, kubelet):
+    """The listener would accept it, though the application's port is closed."""
+    asked = admin_page(request.getfixturevalue(kubelet), pod.addresses[family], "/probes/app/readinessProbe")
+    assert asked[0] == 503
 
 
 @pytest.mark.parametrize("port", [OUTBOUND_PORT, INBOUND_PORT])
