@@ -70,7 +70,7 @@ def proxy_container(
         # Kubernetes expands $(NAME) and $$ in a variable's value.
         environment.PROBES: table.replace("$", "\\u0024"),
     }
-    container = _container(PROXY, installation, settings, arguments, user, PROXY_GROUP) | {
+    return _container(PROXY, installation, settings, arguments, user, PROXY_GROUP) | {
         "restartPolicy": "Always",
         "env": [{"name": name, "value": value} for name, value in variables.items()],
         "ports": [{"name": "spillway-admin", "containerPort": ADMIN_PORT, "protocol": "TCP"}],
@@ -78,6 +78,14 @@ def proxy_container(
             {"name": _TOKEN, "mountPath": environment.TOKEN_FOLDER, "readOnly": True},
             {"name": _STATE, "mountPath": environment.STATE_FOLDER},
         ],
+        # Fails until the sidecar has a certificate, and shows it the kubelet's address. Once passed it never
+        # fails: a busy sidecar that took its pod out of the Service would move the overload to the others.
+        "readinessProbe": {
+            "httpGet": kubelet_get(HELLO_PATH, key),
+            "periodSeconds": 2,
+            "timeoutSeconds": 5,
+            "failureThreshold": 2**31 - 1,
+        },
         "livenessProbe": {
             "httpGet": {"path": "/live", "port": ADMIN_PORT},
             "periodSeconds": 10,
@@ -91,16 +99,6 @@ def proxy_container(
             "preStop": {"httpGet": kubelet_get(DRAIN_PATH, key)},
         },
     }
-    if any(probe.in_place for probe in probes.values()):
-        # Shows the sidecar the kubelet's address. Once passed it never fails: a busy sidecar that took its
-        # pod out of the Service would move the overload to the other pods.
-        container["readinessProbe"] = {
-            "httpGet": kubelet_get(HELLO_PATH, key),
-            "periodSeconds": 5,
-            "timeoutSeconds": 5,
-            "failureThreshold": 1_000_000,
-        }
-    return container
 
 
 def volumes() -> list[Json]:

@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 
-from tests.controlplane.inject.test_patch import inject, ours, pod
+from tests.controlplane.inject.test_patch import inject, pod
 
 PORTS = [{"name": "web", "containerPort": 8080}]
 HOST = {"name": "Host", "value": "shop.example"}
@@ -40,9 +40,3 @@ def test_controller_finds_what_it_would_without_a_sidecar(copied_by):
     for readiness, liveness in itertools.product(PROBES.values(), repeat=2):
         body = pod(ports=PORTS, readinessProbe=readiness, livenessProbe=liveness and dict(liveness))
         assert copied_by(inject(body)["spec"]["containers"][0]) == copied_by(body["spec"]["containers"][0])
-
-
-def test_only_a_pod_with_a_probe_in_place_waits_for_the_kubelets_hello():
-    assert "readinessProbe" not in ours(inject(pod(readinessProbe=PROBES["http"])))[1]
-    hello = ours(inject(pod(ports=PORTS, readinessProbe=PROBES["http"])))[1]["readinessProbe"]
-    assert hello["httpGet"]["path"] == "/hello"

@@ -54,6 +54,14 @@ def test_application_waits_for_a_hook_since_kubelets_lose_a_sidecars_startup_pro
     assert proxy["lifecycle"]["postStart"] == {"exec": {"command": ["python", "-m", "sidecar", "wait"]}}
 
 
+def test_every_pod_waits_for_its_sidecars_hello_and_is_never_unready_for_it_again():
+    hello = ours(inject(pod()))[1]["readinessProbe"]
+    assert (hello["httpGet"]["port"], hello["httpGet"]["path"]) == (15090, "/hello")
+    assert hello["httpGet"]["httpHeaders"] == [{"name": "x-spillway-key", "value": "key"}]
+    assert hello["periodSeconds"] <= 2
+    assert hello["periodSeconds"] * hello["failureThreshold"] > 10 * 365 * 86400
+
+
 @pytest.mark.parametrize(
     "probe",
     [{"tcpSocket": {"port": 80}}, {"httpGet": {"port": 80}}, {"httpGet": {"port": 80, "protocol": "HTTP2"}}],
