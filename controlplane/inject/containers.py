@@ -29,6 +29,7 @@ class Installation:
     control_plane: str
     ca_bundle: str
     control_plane_ip: str = ""  # only for a pod that cannot look it up
+    fail_closed: bool = False  # the pod's namespace has access control
 
     @property
     def host(self) -> str:
@@ -70,6 +71,8 @@ def proxy_container(
         # Kubernetes expands $(NAME) and $$ in a variable's value.
         environment.PROBES: table.replace("$", "\\u0024"),
     }
+    if installation.fail_closed:
+        variables[environment.FAIL_CLOSED] = "1"
     return _container(PROXY, installation, settings, arguments, user, PROXY_GROUP) | {
         "restartPolicy": "Always",
         "env": [{"name": name, "value": value} for name, value in variables.items()],

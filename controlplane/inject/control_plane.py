@@ -12,4 +12,11 @@ class ControlPlane:
     address: str  # host:port, for sidecars
     ca_bundle: Callable[[], str]  # the current one
     api: Api
-    cluster: Cluster
+    cluster: Cluster  # a replica opens the webhook's port only when this is filled
+
+    def may_enforce_access(self, namespace: str) -> bool:
+        """A replica that has lost its watch cannot rule it out."""
+        return not self.cluster.endpoints_current or any(
+            policy.namespace == namespace and policy.spec is not None and policy.spec.has_access()
+            for policy in self.cluster.policies()
+        )

@@ -39,7 +39,12 @@ def make_handler(control_plane: ControlPlane) -> Handler:
         if reason := reason_to_skip(pod):
             return "skipped", {"allowed": True, "warnings": [f"Spillway did not inject this pod: {reason}"]}
         metadata = await namespace_metadata(namespace)
-        installation = Installation(template, control_plane.address, control_plane.ca_bundle())
+        installation = Installation(
+            template,
+            control_plane.address,
+            control_plane.ca_bundle(),
+            fail_closed=control_plane.may_enforce_access(namespace),
+        )
         try:
             if lacks_cluster_dns(pod):
                 installation = replace(installation, control_plane_ip=await _look_up(installation.host))
