@@ -102,6 +102,7 @@ class Replica:
                 self._issuer.run(lambda: self._lease.held and self._is_current(), self._census.progress),
                 *([self._gateway.run()] if self._gateway else ()),
                 self._push.cache.run(),
+                self._follow_encrypted(),
             ):
                 stack.callback(group.create_task(job).cancel)
             opening = group.create_task(self._open(stack))
@@ -118,6 +119,7 @@ class Replica:
             await watch.synced.wait()
         await self._certs.ready.wait()
         await self._issuer.ready.wait()
+        await self._push.encrypted.ready.wait()
         settings = self._settings
         await _listen(stack, self._tls_app(), None, settings.tls_port, self._certs.context)
         await _listen(stack, self._local_app(), "127.0.0.1", settings.local_port)
@@ -126,6 +128,11 @@ class Replica:
         self._ready = True
         _log.info("ready")
         await asyncio.gather(self._lease.run(), self._status.run(), self._hand_over_when_stale())
+
+    async def _follow_encrypted(self) -> None:
+        for watch in self._informer.watches:
+            await watch.synced.wait()
+        await self._push.encrypted.run(self._push.wake_all, lambda: len(self._push.sessions))
 
     def _is_current(self) -> bool:
         return self._informer.is_current() and self._issuer.is_current()

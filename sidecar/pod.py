@@ -53,6 +53,7 @@ async def _serve(control_plane: str, access_log: bool) -> None:
         trust_file=Path(environment.STATE_FOLDER, "ca.pem"),
         snapshot_file=Path(environment.STATE_FOLDER, "config.gz"),
         keeper=keeper,
+        fail_closed=bool(os.environ.get(environment.FAIL_CLOSED)),
     )
 
     def drain_inbound() -> None:
@@ -62,7 +63,7 @@ async def _serve(control_plane: str, access_log: bool) -> None:
         sidecar.drain("server")
 
     probes = PROBE_TABLE.validate_json(os.environ[environment.PROBES])
-    kubelet = Kubelet(os.environ[environment.KEY], probes, drain_inbound, keeper.has_certificate.is_set)
+    kubelet = Kubelet(os.environ[environment.KEY], probes, drain_inbound, client.lacks)
     probe_filter = ProbeFilter(kubelet, original_address, environment.STATE_FOLDER)
     await client.start()
     for sock in sockets.outbound:

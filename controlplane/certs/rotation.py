@@ -102,10 +102,10 @@ class Rotation:
             return self
         if wanted.is_same(self.issuer):
             return replace(self, successor=None, successor_since=None) if self.successor else self
-        if wanted.root in self.issuer.roots:
+        if set(wanted.roots) <= set(self.issuer.roots):
             return self._hand_over(wanted, now)
         # Or an issuer that is renewed daily under its new root would start the wait again each day.
-        has_waited = self.successor is not None and wanted.root in self.successor.roots
+        has_waited = self.successor is not None and set(wanted.roots) <= set(self.successor.roots)
         return replace(self, successor=wanted, successor_since=self.successor_since if has_waited else now)
 
     def advance(self, now: datetime, all_trust: bool, all_renewed: bool) -> "Rotation":

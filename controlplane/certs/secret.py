@@ -49,7 +49,7 @@ async def save(
     done = requests_in(secret) if answered else set()
     annotations = {key: value for key, value in metadata.get("annotations", {}).items() if key not in done}
     body = {
-        **(secret or {}),
+        **(secret or {"apiVersion": "v1", "kind": "Secret"}),
         "metadata": {**metadata, "annotations": annotations},
         "data": {file: b64encode(content).decode() for file, content in files.items()},
     }

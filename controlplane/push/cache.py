@@ -127,7 +127,7 @@ class ConfigCache:
             policy = self._cluster.policy((layer.namespace, layer.name))
             assert policy is not None
             head = layer.model_dump_json(exclude={"spec"}).removesuffix("}")
-            pieces += [f'{"," if len(pieces) > 1 else ""}{head},"spec":', policy.spec_json, "}"]
+            pieces += [f'{"," if len(pieces) > 1 else ""}{head},"spec":', policy.json_of(layer.spec), "}"]
         return [*pieces, "]," + spec.model_dump_json(exclude={"layers"}).removeprefix("{")]
 
 

@@ -40,7 +40,7 @@ class Census:
             return Progress()
         pods = {pod.uid: pod for pod in self._cluster.pods.values()}
         sidecars = [sidecar for answer in answers for sidecar in answer["sidecars"]]
-        if trust != self._counting:
+        if trust is not self._counting:  # an equal one may be back after others
             started = {uid for uid, pod in pods.items() if self._has_started(pod)}
             self._counting, self._untrusting = trust, started | {uid for uid, _, _ in sidecars}
             self._unrenewed = set(self._untrusting)

@@ -13,6 +13,7 @@ from pydantic import ValidationError
 from controlplane import metrics
 from controlplane.push.authentication import Authenticator, Refusal
 from controlplane.push.cache import ConfigCache
+from controlplane.push.encrypted import EncryptedServices
 from controlplane.push.session import Session, StreamEnded
 from controlplane.resolve.cluster import Cluster
 from controlplane.resolve.objects import Pod
@@ -44,6 +45,7 @@ class PushServer:
         redis_url: Callable[[Pod], str | None],
     ) -> None:
         self.cache = ConfigCache(cluster)
+        self.encrypted = EncryptedServices(cluster)
         self.on_report: Callable[[Session, dict[str, Any]], None] = lambda session, report: None
         self.on_close: Callable[[Session], None] = lambda session: None
         self._cluster = cluster
@@ -137,7 +139,7 @@ class PushServer:
 
     async def _write(self, stream: web.WebSocketResponse, session: Session) -> None:
         while await session.wake.wait():
-            update = session.next_update(self._ca_bundle(), self._redis_url, self._trust())
+            update = session.next_update(self._ca_bundle(), self._redis_url, self._trust(), self.encrypted)
             if update is None:
                 continue
             metrics.PUSHES.inc()

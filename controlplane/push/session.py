@@ -9,6 +9,7 @@ from typing import Any
 
 from controlplane import metrics
 from controlplane.push.cache import CachedConfig, ConfigCache, Content
+from controlplane.push.encrypted import EncryptedServices
 from controlplane.resolve.cluster import Cluster
 from controlplane.resolve.objects import Pod
 from sidecar.config.values import Address
@@ -52,6 +53,7 @@ class Session:
         self._rejections: dict[Address, str] = {}
         self._version = 0
         self._told: dict[str, object] = {}
+        self._edition: int | None = None  # of the encrypted Services, as it was last sent
         self._needs_redis = False
         self._policies: dict[str, int] | None = None
         self._pod_changed = True
@@ -119,7 +121,13 @@ class Session:
         for address in sidecar_message.subscribe:
             self._subscribe(address)
 
-    def next_update(self, ca_bundle: str, redis_url: Callable[[Pod], str | None], trust: Trust) -> str | None:
+    def next_update(
+        self,
+        ca_bundle: str,
+        redis_url: Callable[[Pod], str | None],
+        trust: Trust,
+        encrypted: EncryptedServices,
+    ) -> str | None:
         """Wait for `acknowledged` before asking again."""
         self.wake.clear()
         if self._pod_changed:
@@ -140,11 +148,15 @@ class Session:
         if self._needs_redis and (url := redis_url(self.pod)) is not None:
             facts["redis_url"] = url
         news = {name: value for name, value in facts.items() if self._told.get(name) != value}
-        if not self._in_flight and not (news and self._version):
+        lacks_encrypted = self.status is not None and self._edition != encrypted.edition
+        if not self._in_flight and not ((news or lacks_encrypted) and self._version):
             return None
         self._told |= news
         if "trust" in news:
             news["renewal_spread"] = len(self._cluster.pods.values()) / RENEWALS_PER_SECOND
+        if lacks_encrypted:
+            news["encrypted"] = encrypted.since(self._edition).model_dump(exclude_defaults=True)
+            self._edition = encrypted.edition
         self._version += 1
         self.acknowledged.clear()
         head = json.dumps({"version": self._version, **news}).removesuffix("}")

@@ -24,7 +24,7 @@ class Kubelet:
         key: str,
         probes: Mapping[str, Probe],
         drain: Callable[[], None],
-        has_certificate: Callable[[], bool] = lambda: True,
+        lacks: Callable[[], str] = lambda: "",
     ) -> None:
         self.probes = probes
         # Both from its hello. The address is one of the node's, and which depends on the network plugin.
@@ -32,7 +32,7 @@ class Kubelet:
         self.user_agent = "kube-probe/1"
         self._key = key
         self._drain = drain
-        self._has_certificate = has_certificate
+        self._lacks = lacks  # what the sidecar needs before it can serve callers, if anything
 
     def routes(self) -> list[web.RouteDef]:
         return [
@@ -74,8 +74,8 @@ class Kubelet:
     async def _hello(self, request: web.Request) -> web.Response:
         self._check_key(request)
         self.address, self.user_agent = request.remote, request.headers.get("User-Agent", "")
-        if not self._has_certificate():  # callers would fail their handshakes, so stay out of the Services
-            return web.Response(status=503, text="this sidecar has no certificate yet; its log says why\n")
+        if lack := self._lacks():  # the pod stays out of its Services
+            return web.Response(status=503, text=f"this sidecar has no {lack} yet; its log says why\n")
         return web.Response(text="hello\n")
 
     async def _start_draining(self, request: web.Request) -> web.Response:

@@ -13,7 +13,7 @@ from sidecar.control.certificate import CertificateKeeper
 from sidecar.control.configs import Configs
 from sidecar.control.snapshot import Snapshot, SnapshotContent
 from sidecar.control.stream import Dialler, why
-from sidecar.policy.push import SidecarMessage, Update
+from sidecar.policy.push import SERVED, SidecarMessage, Update
 from sidecar.routing.runtime import Runtime
 from sidecar.telemetry.event_kinds import EventKind
 from sidecar.telemetry.report import INTERVAL, Reporter
@@ -37,10 +37,11 @@ class PushClient:
         trust_file: Path,
         snapshot_file: Path | None = None,
         keeper: CertificateKeeper | None = None,
+        fail_closed: bool = False,
     ) -> None:
         self._runtime = runtime
         self._dialler = Dialler(address, token_file, ca_bundle, trust_file)
-        self._configs = Configs(runtime)
+        self._configs = Configs(runtime, fail_closed)
         self._snapshot = Snapshot(snapshot_file) if snapshot_file else None
         self._keeper = keeper
         self._reporter = Reporter(runtime.stats)
@@ -73,7 +74,10 @@ class PushClient:
                     await self._keeper.has_certificate.wait()
         if not self._configs.has_inbound.is_set():
             self._runtime.stats.unconfigured += 1
-            self._report_lost("starting without policies")
+            refusing = (
+                ", and refusing every caller until they come" if self._configs.enforces_access() else ""
+            )
+            self._report_lost(f"starting without policies{refusing}")
             self._configs.configure_inbound()
 
     async def close(self) -> None:
@@ -82,6 +86,12 @@ class PushClient:
         await asyncio.gather(*self._tasks, return_exceptions=True)
         if self._runtime.shared_limits is not None:
             await self._runtime.shared_limits.close()
+
+    def lacks(self) -> str:
+        """What it must have before callers can be served. Empty once it has all."""
+        if self._keeper is not None and not self._keeper.has_certificate.is_set():
+            return "certificate"
+        return "policies" if self._configs.served() is None and self._configs.enforces_access() else ""
 
     def configs(self) -> dict[str, Any]:
         return self._configs.describe()
@@ -99,7 +109,8 @@ class PushClient:
                 _log.info("snapshot-restored")
 
     def _snapshot_content(self) -> SnapshotContent:
-        return SnapshotContent(self._redis_url, self._configs.served(), self._configs.dialled())
+        configs = self._configs
+        return SnapshotContent(self._redis_url, configs.served(), configs.encrypted, configs.dialled())
 
     async def _expire(self) -> None:
         while True:
@@ -130,6 +141,7 @@ class PushClient:
         senders = [asyncio.create_task(self._subscribe(stream)), asyncio.create_task(self._report(stream))]
         if self._keeper is not None:
             senders.append(asyncio.create_task(_report_identity(stream, self._keeper)))
+        is_old = self._keeper is not None  # the replica, until it speaks of roots
         try:
             while (message := await stream.receive()).type is aiohttp.WSMsgType.TEXT:
                 update = Update.model_validate_json(message.data)
@@ -137,13 +149,15 @@ class PushClient:
                 if update.ca_bundle is not None:
                     self._dialler.trust(update.ca_bundle)
                 if update.trust is not None and self._keeper is not None:
+                    is_old = False
                     self._keeper.follow(update.trust, update.renewal_spread)
+                if (
+                    is_old and self._configs.enforces_access()
+                ):  # it cannot read `access`, and would leave it out
+                    update.configs = [each for each in update.configs if each[0] != SERVED]
                 if update.redis_url is not None:
                     await self._use_redis(update.redis_url)
-                acknowledgement = self._configs.apply(update)
-                if self._snapshot is not None:
-                    self._snapshot.changed.set()
-                await _send(stream, acknowledgement)
+                await _send(stream, await self._apply(update))
             return str(stream.exception() or message.extra or "the stream was closed")
         finally:
             for sender in senders:
@@ -151,6 +165,16 @@ class PushClient:
             self._configs.disconnect()
             if self._keeper is not None:
                 self._keeper.disconnect()
+
+    async def _apply(self, update: Update) -> SidecarMessage:
+        """Returns the acknowledgement, which for `access` also says that it would outlive a restart."""
+        before = self._configs.served()
+        acknowledgement = self._configs.apply(update)
+        if self._snapshot is not None:
+            self._snapshot.changed.set()
+            if self._configs.enforces_access() and self._configs.served() != before:
+                await self._snapshot.save(self._snapshot_content)
+        return acknowledgement
 
     async def _subscribe(self, stream: aiohttp.ClientWebSocketResponse) -> None:
         while await self._configs.changed.wait():

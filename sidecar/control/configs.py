@@ -4,9 +4,11 @@ import asyncio
 from typing import Any
 
 from sidecar.config.values import Address
+from sidecar.control.closed import closed, has_access, lacks_access
 from sidecar.control.destinations import UNKNOWN, Destinations
 from sidecar.control.reader import ConfigReader
-from sidecar.policy.destination import DestinationSpec
+from sidecar.policy.compile import compile_destination
+from sidecar.policy.destination import DestinationSpec, Peer
 from sidecar.policy.push import MAX_CAUSE_LENGTH, MAX_SUBSCRIPTIONS, SERVED, SidecarMessage, Update
 from sidecar.routing.destination import Destination
 from sidecar.routing.runtime import Runtime
@@ -14,17 +16,25 @@ from sidecar.telemetry.event_kinds import EventKind
 
 FIRST_DIAL_SECONDS = 1.0
 MAX_PORTS = 1024  # beside those that a Service leads to
+# For a ClusterIP of which nothing is known but that its pods all have an identity.
+_ENCRYPTED = DestinationSpec.model_construct(peers=[Peer.model_construct(is_service=True)])
 
 
 class Configs:
-    def __init__(self, runtime: Runtime) -> None:
+    def __init__(self, runtime: Runtime, fail_closed: bool = False) -> None:
+        """`fail_closed`: serve nobody until the served ports' policies have come."""
+        self.encrypted = frozenset[str]()  # the ClusterIPs whose pods all have an identity
         self.changed = asyncio.Event()  # there is something for `take_subscriptions`
         self.has_inbound = asyncio.Event()  # the served ports have their first config
         self._runtime = runtime
         self._outbound = Destinations[Address](runtime, "client", MAX_SUBSCRIPTIONS, self._unsubscribe)
         self._inbound = Destinations[int](runtime, "server", MAX_PORTS, lambda port: None)
         self._reader = ConfigReader()
+        self._encrypted_overflow: Destination | None = None
+        self._unanswered: set[Address] = set()  # dialled, and passed with no config of their own
         self._inbound_specs: dict[int, DestinationSpec] = {}
+        self._knows_inbound = False
+        self._fail_closed = fail_closed
         self._to_subscribe: set[Address] = set()
         self._to_unsubscribe: set[Address] = set()
         self._connected = False
@@ -32,10 +42,9 @@ class Configs:
     def outbound(self, address: Address) -> Destination:
         if (destination := self._outbound.use(address)) is not None:
             return destination
-        # While cut off, a policy that was dropped could not be had again.
-        if not self._outbound.make_room(even_with_policy=self._connected):
+        if not self._outbound.make_room(cut_off=not self._connected):
             self._runtime.stats.unconfigured += 1
-            return self._outbound.overflow
+            return self._overflow_for(address)
         destination = self._outbound.add(address, None)
         if self._connected:
             self._to_subscribe.add(address)
@@ -48,10 +57,13 @@ class Configs:
     def inbound(self, port: int) -> Destination:
         if (destination := self._inbound.use(port)) is not None:
             return destination
-        if not self._inbound.make_room(even_with_policy=False) and port not in self._inbound_specs:
+        if not self._inbound.make_room(cut_off=True) and port not in self._inbound_specs:
             return self._inbound.overflow
-        return self._inbound.add(
-            port, self._inbound_specs.get(port, UNKNOWN) if self.has_inbound.is_set() else None
+        return self._inbound.add(port, self._inbound_spec(port) if self.has_inbound.is_set() else None)
+
+    def enforces_access(self) -> bool:
+        return (
+            any(map(has_access, self._inbound_specs.values())) if self._knows_inbound else self._fail_closed
         )
 
     def rebuild_global_limits(self) -> None:
@@ -69,25 +81,28 @@ class Configs:
             "outbound": {address: _as_json(each) for address, each in dialled.items()},
         }
 
-    def served(self) -> dict[int, DestinationSpec]:
-        return dict(self._inbound_specs)
+    def served(self) -> dict[int, DestinationSpec] | None:
+        """None until it has been told."""
+        return dict(self._inbound_specs) if self._knows_inbound else None
 
     def dialled(self) -> dict[Address, DestinationSpec]:
-        """Those that lead to a Service or have a policy."""
-        specs = ((address, self._outbound.spec(address)) for address, _ in self._outbound)
-        return {address: each for address, each in specs if each.layers or each.service != UNKNOWN.service}
+        """Those that lead to a Service, or have a policy or a peer."""
+        specs = ((at, self._outbound.spec(at)) for at, _ in self._outbound if at not in self._unanswered)
+        return {
+            at: each for at, each in specs if each.layers or each.peers or each.service != UNKNOWN.service
+        }
 
     def restore(self, update: Update) -> None:
         """Takes what an earlier run was told."""
         for address, _ in update.configs:
             is_new = address != SERVED and self._outbound.peek(address) is None
-            if is_new and self._outbound.make_room(even_with_policy=False):
+            if is_new and self._outbound.make_room(cut_off=True):
                 self._outbound.add(address, UNKNOWN)
         self.apply(update)
 
     def expire(self) -> None:
-        self._outbound.expire()
-        self._inbound.expire()
+        self._outbound.expire(cut_off=not self._connected)
+        self._inbound.expire(cut_off=False)
 
     def connect(self) -> None:
         self._connected = True
@@ -95,7 +110,7 @@ class Configs:
         self.changed.set()
 
     def disconnect(self) -> None:
-        """Policies stay. Endpoints go, since nothing would say when a pod's address becomes another's."""
+        """Policies and peers stay. Endpoints go, since nothing would say when a pod's address becomes another's."""
         self._connected = False
         for address, destination in self._outbound:
             self._stop_waiting(address)
@@ -114,13 +129,16 @@ class Configs:
 
     def apply(self, update: Update) -> SidecarMessage:
         """Returns the acknowledgement."""
+        if update.encrypted is not None:
+            self.encrypted = update.encrypted.applied_to(self.encrypted)
+            for address in self._unanswered:
+                self._outbound.configure(address, self._presumed(address))
         causes: dict[Address, str] = {}
         for address, raw in update.configs:
             if address == SERVED:
                 cause = self._apply_inbound(raw)
             elif self._outbound.peek(address) is not None:
-                spec, cause = self._read(address, raw, self._outbound.spec(address))
-                self._outbound.configure(address, spec)
+                cause = self._apply_outbound(address, raw)
             else:
                 continue
             if cause:
@@ -131,7 +149,39 @@ class Configs:
     def configure_inbound(self) -> None:
         self.has_inbound.set()
         for port, _ in self._inbound:
-            self._inbound.configure(port, self._inbound_specs.get(port, UNKNOWN))
+            self._inbound.configure(port, self._inbound_spec(port))
+        # A connection that found no room stays there, also when its port gets a policy later.
+        overflow = closed(UNKNOWN) if self.enforces_access() else UNKNOWN
+        self._inbound.overflow.configure(compile_destination(overflow, "server"))
+
+    def _inbound_spec(self, port: int) -> DestinationSpec:
+        if self._fail_closed and not self._knows_inbound:
+            return closed(UNKNOWN)
+        return self._inbound_specs.get(port, UNKNOWN)
+
+    def _presumed(self, address: Address) -> DestinationSpec:
+        return _ENCRYPTED if address[0] in self.encrypted else UNKNOWN
+
+    def _overflow_for(self, address: Address) -> Destination:
+        if address[0] not in self.encrypted:
+            return self._outbound.overflow
+        if self._encrypted_overflow is None:
+            self._encrypted_overflow = Destination(
+                self._runtime, "client", compile_destination(_ENCRYPTED, "client")
+            )
+        return self._encrypted_overflow
+
+    def _apply_outbound(self, address: Address, raw: dict[str, Any]) -> str:
+        destination = self._outbound.peek(address)
+        before = (
+            self._outbound.spec(address)
+            if destination and destination.configured
+            else self._presumed(address)
+        )
+        spec, cause = self._read(address, raw, before)
+        self._unanswered.discard(address)
+        self._outbound.configure(address, spec)
+        return cause
 
     def _apply_inbound(self, raw: dict[str, Any]) -> str:
         by_port = {int(port): each for port, each in raw.items()}
@@ -141,7 +191,11 @@ class Configs:
             port: self._read(port, each, self._inbound_specs.get(port, UNKNOWN))
             for port, each in by_port.items()
         }
-        self._inbound_specs = {port: spec for port, (spec, _) in read.items()}
+        self._inbound_specs = {
+            port: closed(spec) if cause and lacks_access(spec, by_port[port]) else spec
+            for port, (spec, cause) in read.items()
+        }
+        self._knows_inbound = True
         self.configure_inbound()
         return next((cause for _, cause in read.values() if cause), "")
 
@@ -159,10 +213,12 @@ class Configs:
         destination = self._outbound.peek(address)
         if destination is not None and not destination.configured:
             self._runtime.stats.unconfigured += 1
-            self._outbound.configure(address, UNKNOWN)
+            self._unanswered.add(address)
+            self._outbound.configure(address, self._presumed(address))
 
     def _unsubscribe(self, address: Address) -> None:
         self._reader.release(address)
+        self._unanswered.discard(address)
         if address in self._to_subscribe:
             self._to_subscribe.remove(address)
         elif self._connected:

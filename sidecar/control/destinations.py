@@ -18,7 +18,10 @@ UNKNOWN = DestinationSpec()
 
 
 class Destinations(Generic[K]):
-    """One that has a policy never expires, so that waiting resets no limit and no breaker."""
+    """One that has a policy never expires, so that waiting resets no limit and no breaker.
+
+    While `cut_off`, neither a policy nor a peer is given up, since it could not be had again.
+    """
 
     def __init__(self, runtime: Runtime, role: Role, capacity: int, dropped: Callable[[K], None]) -> None:
         self.role = role
@@ -66,27 +69,32 @@ class Destinations(Generic[K]):
             self.configure(key, spec.model_copy(update={"layers": others}))
             self.configure(key, spec)
 
-    def make_room(self, even_with_policy: bool) -> bool:
+    def _is_needed(self, key: K, cut_off: bool) -> bool:
+        """A peer that lists no address was only presumed, as it would be again."""
+        return bool(self._held[key].connections) or (
+            cut_off and any(peer.addresses for peer in self.spec(key).peers)
+        )
+
+    def make_room(self, cut_off: bool) -> bool:
         if len(self._held) < self._capacity:
             return True
         spare = None
         for key in self._used:
-            destination = self._held[key]
-            if destination.connections:
+            if self._is_needed(key, cut_off):
                 continue
             if not self.spec(key).layers:
                 spare = key
                 break
-            if spare is None and even_with_policy:
+            if spare is None and not cut_off:
                 spare = key
         if spare is not None:
             self._drop(spare)
         return spare is not None
 
-    def expire(self) -> None:
+    def expire(self, cut_off: bool) -> None:
         now = self._runtime.clock.now()
-        for key, destination in self:
-            if destination.connections:
+        for key, _ in self:
+            if self._is_needed(key, cut_off):
                 self.use(key)
             elif now - self._used[key] > IDLE_SECONDS and not self.spec(key).layers:
                 self._drop(key)

@@ -9,7 +9,8 @@ from weakref import WeakValueDictionary
 
 from pydantic import ValidationError
 
-from sidecar.policy.destination import DestinationSpec, Layer
+from sidecar.config.values import Address
+from sidecar.policy.destination import DestinationSpec, Layer, Peer
 from sidecar.policy.manifest import PolicySpec
 
 # Of specs as JSON, counted again for each destination, since each builds its own routes and guards.
@@ -39,7 +40,8 @@ class ConfigReader:
         try:
             spec = DestinationSpec.model_validate(raw | {"layers": []})
         except ValidationError as error:
-            return before.model_copy(update={"endpoints": []}), Rejection("", _why(error))
+            kept = {"endpoints": [], "peers": _with_peers_of(raw, before)}
+            return before.model_copy(update=kept), Rejection("", _why(error))
         old_layers = {(layer.namespace, layer.name): layer for layer in before.layers}
         old_sizes = self.release(destination)
         sizes = self._sizes[destination] = {}
@@ -56,8 +58,11 @@ class ConfigReader:
             layers.append(layer)
             sizes[policy] = size
             self._spent.update({namespace: size, "": size})
-        fallbacks = before.fallbacks | spec.fallbacks if rejection else spec.fallbacks
-        return spec.model_copy(update={"layers": layers, "fallbacks": fallbacks}), rejection
+        fallbacks, peers = spec.fallbacks, spec.peers
+        if rejection:
+            fallbacks = before.fallbacks | spec.fallbacks
+            peers = [*peers_among(before, set(fallbacks.values()) - set(spec.fallbacks.values())), *peers]
+        return spec.model_copy(update={"layers": layers, "fallbacks": fallbacks, "peers": peers}), rejection
 
     def release(self, destination: Hashable) -> dict[tuple[str, str], int]:
         sizes = self._sizes.pop(destination, {})
@@ -74,6 +79,27 @@ class ConfigReader:
         layer = Layer.model_validate(raw | {"spec": self._specs.get(digest) or raw["spec"]})
         self._specs[digest] = layer.spec
         return layer, size
+
+
+def peers_among(spec: DestinationSpec, addresses: set[Address]) -> list[Peer]:
+    """Its peers, less the addresses that are not among these."""
+    return [
+        peer.model_copy(update={"addresses": kept})
+        for peer in spec.peers
+        if (kept := [address for address in peer.addresses if address in addresses]) or not peer.addresses
+    ]
+
+
+def _with_peers_of(raw: dict[str, Any], before: DestinationSpec) -> list[Peer]:
+    """A config that cannot be read as a whole may add peers or change them. Only the endpoints' go."""
+    try:
+        told = DestinationSpec.model_validate({name: raw.get(name, []) for name in ("peers", "endpoints")})
+    except ValidationError:
+        return before.peers
+    new, old = (
+        {at for peer in each.peers for at in peer.addresses} - {*each.endpoints} for each in (told, before)
+    )
+    return [*peers_among(before, old - new), *(peer for peer in peers_among(told, new) if peer.addresses)]
 
 
 def _why(error: ValidationError | _OverBudget) -> str:

@@ -15,8 +15,9 @@ from typing import Any, NamedTuple
 
 from sidecar.config.values import Address
 from sidecar.control.files import private
+from sidecar.control.reader import peers_among
 from sidecar.policy.destination import DestinationSpec
-from sidecar.policy.push import SERVED, Update
+from sidecar.policy.push import SERVED, Update, pack_ips
 
 MAX_BYTES = 24 * 2**20  # before compression; half as much again as all the policies that a sidecar holds
 PAUSE_SECONDS = 0.25  # between writes, or longer, so that they take a tenth of the time at most
@@ -28,7 +29,8 @@ class SnapshotContent(NamedTuple):
     """Frozen values only, so that another thread can read them."""
 
     redis_url: str
-    served: dict[int, DestinationSpec]
+    served: dict[int, DestinationSpec] | None  # None: it has never been told
+    encrypted: frozenset[str]
     dialled: dict[Address, DestinationSpec]
 
 
@@ -37,6 +39,7 @@ class Snapshot:
         self.changed = asyncio.Event()
         self._path = path
         self._written: SnapshotContent | None = None
+        self._turn = asyncio.Lock()
 
     def read(self) -> Iterator[Update]:
         """Nothing if there is no file. Raises ValueError if it is damaged."""
@@ -55,17 +58,26 @@ class Snapshot:
         while await self.changed.wait():
             self.changed.clear()
             started = time.monotonic()
-            try:
+            saved = await self.save(content)
+            await asyncio.sleep(
+                max(PAUSE_SECONDS, 9 * (time.monotonic() - started)) if saved else RETRY_SECONDS
+            )
+
+    async def save(self, content: Callable[[], SnapshotContent]) -> bool:
+        """Now, for what cannot wait for `follow`, which tries again if this fails."""
+        try:
+            async with self._turn:
                 await asyncio.to_thread(self._write, content())
-            except OSError as error:
-                _log.warning("snapshot-not-saved", extra={"fields": {"cause": str(error)}})
-                self.changed.set()
-                await asyncio.sleep(RETRY_SECONDS)
-            else:
-                await asyncio.sleep(max(PAUSE_SECONDS, 9 * (time.monotonic() - started)))
+        except OSError as error:
+            _log.warning("snapshot-not-saved", extra={"fields": {"cause": str(error)}})
+            self.changed.set()
+            return False
+        return True
 
     def _write(self, content: SnapshotContent) -> None:
-        dialled = {address: _without_endpoints(config) for address, config in content.dialled.items()}
+        dialled = {
+            address: _without_endpoints(address, config) for address, config in content.dialled.items()
+        }
         content = content._replace(dialled=dialled)
         if content == self._written:  # most updates only move endpoints
             return
@@ -85,15 +97,19 @@ class Snapshot:
 
 
 def _updates(content: SnapshotContent) -> Iterator[dict[str, Any]]:
-    served = {port: _as_written(config) for port, config in content.served.items()}
-    yield {"redis_url": content.redis_url, "configs": [(SERVED, served)]}
+    """What a restart could least do without comes first."""
+    served = {port: _as_written(config) for port, config in (content.served or {}).items()}
+    yield {"redis_url": content.redis_url, "configs": [] if content.served is None else [(SERVED, served)]}
+    if content.encrypted:
+        yield {"encrypted": {"whole": pack_ips(content.encrypted)}}
     for address, config in sorted(content.dialled.items(), key=lambda each: not each[1].layers):
         yield {"configs": [(address, _as_written(config))]}
 
 
-def _without_endpoints(config: DestinationSpec) -> DestinationSpec:
+def _without_endpoints(address: Address, config: DestinationSpec) -> DestinationSpec:
     """Nothing would say when a pod's address becomes another's."""
-    return config.model_copy(update={"endpoints": []})
+    peers = peers_among(config, {address, *config.fallbacks.values()})
+    return config.model_copy(update={"endpoints": [], "peers": peers})
 
 
 def _as_written(config: DestinationSpec) -> dict[str, Any]:

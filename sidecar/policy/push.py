@@ -6,7 +6,10 @@ meanwhile are merged. Each config is whole, never a difference. Both sides ignor
 Certificates are asked for beside the stream, by a POST of a signing request in PEM with a fresh token.
 """
 
+import base64
 import hashlib
+import zlib
+from collections.abc import Iterable
 from typing import Annotated, Any, Final
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -27,6 +30,7 @@ MAX_SUBSCRIPTIONS: Final = 4096
 MAX_UPDATE_BYTES: Final = 32 * 2**20
 MAX_SIDECAR_MESSAGE_BYTES: Final = 2**20
 MAX_CAUSE_LENGTH: Final = 300
+MAX_ENCRYPTED: Final = 20_000  # ClusterIPs
 
 _Dialled = tuple[Annotated[str, Field(min_length=2, max_length=64)], Annotated[int, Field(ge=0, le=65535)]]
 _Word = Annotated[str, Field(max_length=32)]
@@ -63,6 +67,19 @@ class IdentityStatus(_Message):
     failing: list[tuple[_Word, _Word]] = Field(default=[], max_length=64)  # recent handshakes: role, result
 
 
+class Encrypted(_Message):
+    """News of the ClusterIPs whose pods all have an identity. Each stream begins with the whole set."""
+
+    whole: str | None = None  # by `pack_ips`
+    added: list[str] = []
+    removed: list[str] = []
+
+    def applied_to(self, ips: frozenset[str]) -> frozenset[str]:
+        if self.whole is not None:
+            ips = frozenset(zlib.decompress(base64.b64decode(self.whole)).decode().split())
+        return ips.difference(self.removed).union(self.added)
+
+
 class Update(_Message):
     """To a sidecar. Configs are validated one by one, so that a bad one holds up no other."""
 
@@ -73,6 +90,7 @@ class Update(_Message):
     redis_url: str | None = Field(default=None, repr=False)
     trust: Trust | None = None  # None: unchanged
     renewal_spread: float = 0.0  # the seconds over which sidecars renew, if `trust` has a new epoch
+    encrypted: Encrypted | None = None  # None: unchanged
 
 
 class SidecarMessage(_Message):
@@ -86,6 +104,11 @@ class SidecarMessage(_Message):
     cause: str = Field(default="", max_length=MAX_CAUSE_LENGTH)
     report: dict[str, Any] | None = None  # for the dashboard
     identity: IdentityStatus | None = None  # None: unchanged
+
+
+def pack_ips(ips: Iterable[str]) -> str:
+    """Under four bytes each, for the usual range of Services."""
+    return base64.b64encode(zlib.compress(" ".join(sorted(ips)).encode())).decode()
 
 
 def digest_of(roots: str) -> str:

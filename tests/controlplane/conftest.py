@@ -7,11 +7,17 @@ from tests.controlplane.mesh import Mesh
 HURRIED = {
     "controlplane.certs.controller.PAUSE_SECONDS": 0.01,
     "controlplane.certs.controller.RETRY_SECONDS": 0.05,
+    "controlplane.certs.issuer_controller.PAUSE_SECONDS": 0.01,
+    "controlplane.certs.issuer_controller.ROUND_SECONDS": 0.05,
+    "controlplane.push.encrypted.PAUSE_SECONDS": 0.01,
     "controlplane.kube.lease.RETRY_SECONDS": 0.2,
     "controlplane.kube.watch.FIRST_BACKOFF": 0.02,
     "controlplane.kube.watch.MAX_BACKOFF": 0.2,
     "controlplane.replica.LINGER_SECONDS": 0,
     "controlplane.status.writer.ROUND_SECONDS": 0.02,
+    "sidecar.control.certificate.FIRST_BACKOFF": 0.02,
+    "sidecar.control.certificate.MAX_BACKOFF": 0.2,
+    "sidecar.control.certificate.MAX_RENEWAL_BACKOFF": 0.2,
     "sidecar.control.client.FIRST_BACKOFF": 0.02,
     "sidecar.control.client.MAX_BACKOFF": 0.2,
     # Slowed, so that a busy machine does not look like a silent control plane.

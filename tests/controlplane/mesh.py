@@ -11,8 +11,10 @@ from prometheus_client import REGISTRY
 from controlplane.replica import Replica
 from controlplane.settings import Settings
 from sidecar.clock import Clock
+from sidecar.control.certificate import CertificateKeeper
 from sidecar.control.client import PushClient
 from sidecar.policy.push import AUDIENCE
+from sidecar.transport.tls.credentials import Credentials
 from tests.controlplane import objects
 from tests.controlplane.loopback import until
 from tests.processes import free_port
@@ -31,7 +33,8 @@ def metric(name, **labels):
 def review(pod, **changes):
     metadata = pod["metadata"]
     extra = {f"authentication.kubernetes.io/pod-{field}": [metadata[field]] for field in ("name", "uid")}
-    user = {"username": f"system:serviceaccount:{metadata['namespace']}:default", "extra": extra}
+    account = pod["spec"].get("serviceAccountName", "default")
+    user = {"username": f"system:serviceaccount:{metadata['namespace']}:{account}", "extra": extra}
     return {"authenticated": True, "audiences": [AUDIENCE], "user": user, **changes}
 
 
@@ -100,9 +103,10 @@ class Mesh:
     def tls(self):
         return ssl.create_default_context(cadata=self.bundle())
 
-    def enrol(self, name, **options):
+    def enrol(self, name, account=None, **options):
         """Creates the pod, and returns its token."""
         pod = objects.pod(name, **options)
+        pod = objects.with_identity(pod, account) if account else pod
         self.api.put(pod)
         self.api.reviews[f"token-of-{name}"] = review(pod)
         return f"token-of-{name}"
@@ -115,6 +119,26 @@ class Mesh:
         address = f"{HOST}:{port or self.port}"
         client = PushClient(runtime, address, token, bundle or self.bundle(), trust, snapshot)
         client.runtime, client.trust_file = runtime, trust
+        self._stack.push_async_callback(client.close)
+        await client.start()
+        return client
+
+    async def certified(self, name="caller", account="default", port=None, fail_closed=False, **options):
+        """A client with an identity, as in a pod. One of the same name has the same `.folder`."""
+        folder = self._folder / name
+        folder.mkdir(exist_ok=True)
+        (folder / "token").write_text(self.enrol(name, account, **{"ip": "10.0.9.9", **options}))
+        runtime = new_runtime()
+        credentials = Credentials(runtime.stats)
+        keeper = CertificateKeeper(runtime, credentials, folder)
+        files = folder / "token", self.bundle(), folder / "ca.pem", folder / "config.gz"
+        client = PushClient(runtime, f"{HOST}:{port or self.port}", *files, keeper, fail_closed)
+        client.runtime, client.credentials, client.keeper, client.folder = (
+            runtime,
+            credentials,
+            keeper,
+            folder,
+        )
         self._stack.push_async_callback(client.close)
         await client.start()
         return client

@@ -8,7 +8,7 @@ import pytest
 
 from controlplane.certs.certificates import MAX_LINKS, OVERLAP, ROTATE_AFTER, Certificates
 from controlplane.certs.controller import CertificateController
-from controlplane.certs.secret import ROTATE_ANNOTATION
+from controlplane.certs.secret import ROTATE
 from tests.controlplane.loopback import until
 from tests.controlplane.mesh import HOST, SYSTEM
 from tests.processes import free_port
@@ -95,7 +95,7 @@ async def test_a_rotation_breaks_no_holder_of_the_old_bundle(mesh, cause):
     if cause == "deleted":
         mesh.api.delete("Secret", "spillway-certs", SYSTEM)
     else:
-        secret["metadata"]["annotations"] = {ROTATE_ANNOTATION: "now"} if cause == "annotated" else {}
+        secret["metadata"]["annotations"] = {ROTATE: "now"} if cause == "annotated" else {}
         secret["data"] |= {"tls.key": base64.b64encode(b"oops").decode()} if cause == "damaged" else {}
         mesh.api.put(secret)
 
@@ -105,7 +105,7 @@ async def test_a_rotation_breaks_no_holder_of_the_old_bundle(mesh, cause):
     await until(rotated)
     await until(lambda: webhooks_trust_the_secret(mesh) and sidecar.trust_file.exists())
     assert sidecar.trust_file.read_text() == mesh.bundle() != old_bundle
-    assert ROTATE_ANNOTATION not in mesh.secret()["metadata"]["annotations"]
+    assert ROTATE not in mesh.secret()["metadata"]["annotations"]
     assert not sidecar.runtime.stats.events.recent  # its stream never broke
 
     # A restarted sidecar goes by the bundle that it saved, however old its pod's spec is.

@@ -45,7 +45,7 @@ async def nobody_is_connected(mesh, replica):
     ],
 )
 async def test_the_stream_is_only_for_a_token_of_a_running_pod(mesh, monkeypatch, token, reviewed, status):
-    monkeypatch.setattr("controlplane.push.server.POD_WAIT_SECONDS", 0)
+    monkeypatch.setattr("controlplane.push.authentication.POD_WAIT_SECONDS", 0)
     mesh.api.put(CALLER)
     mesh.api.reviews[token] = reviewed
     await mesh.replica()
