@@ -30,11 +30,15 @@ def read_manifests(names: Iterable[str]) -> tuple[list[Document], list[Problem]]
     return documents, problems
 
 
+def pod_template(workload: Object) -> Object:
+    if workload["kind"] == "Pod":
+        return workload
+    template: Object = workload["spec"].get("jobTemplate", workload)["spec"].get("template", {})
+    return template
+
+
 def pod_labels(workload: Object) -> Labels:
-    pod = workload
-    if workload["kind"] != "Pod":
-        pod = workload["spec"].get("jobTemplate", workload)["spec"].get("template", {})
-    return frozenset((pod.get("metadata", {}).get("labels") or {}).items())
+    return frozenset((pod_template(workload).get("metadata", {}).get("labels") or {}).items())
 
 
 def _matters(document: Document) -> bool:

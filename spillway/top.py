@@ -91,7 +91,7 @@ def _screen(mesh: Json, by_edge: bool) -> Group:
     table = Table(box=None, pad_edge=False, header_style="bold")
     table.add_column("CALLER -> SERVICE" if by_edge else "SERVICE", overflow="fold")
     table.add_column("HEALTH", no_wrap=True)
-    for heading in ("REQ/S", "SUCCESS", "P99"):
+    for heading in ("REQ/S", "SUCCESS", "P99", "ENCRYPTED"):
         table.add_column(heading, justify="right", no_wrap=True)
     table.add_column("SPILLWAY IS DOING", overflow="fold")
     table.add_column("POLICY", overflow="fold")
@@ -103,6 +103,7 @@ def _screen(mesh: Json, by_edge: bool) -> Group:
             f"{row['rate']:.1f}",
             "-" if row["success"] is None else f"{int(row['success'] * 1000) / 10}%",
             "-" if row["p99"] is None else f"{row['p99'] * 1000:.0f}ms",
+            _plain(row.get("encryption") or "-"),  # an older control plane does not say
             _plain("; ".join(map(_action, row["actions"])) or "-"),
             _plain(", ".join(policies) or "-"),
         )

@@ -4,7 +4,7 @@ from grafana_foundation_sdk.builders.dashboard import CustomVariable
 from grafana_foundation_sdk.models.dashboard import Dashboard, VariableOption
 
 from charts.monitoring.panels import Column, Panel, chart, choices, figure, page, table
-from charts.monitoring.queries import failed, latency, of_process, rate, share
+from charts.monitoring.queries import failed, latency, of_process, plain_text, rate, share
 from charts.monitoring.traffic import FAILED_MEANS, summary
 
 _SERVICES = 'service=~"$service"'
@@ -23,7 +23,7 @@ def build() -> Dashboard:
         .values("client,server")
         .current(VariableOption(text="client", value="client"))
     )
-    rows = {"Now": _now(), "Services": _services(), "Sidecars": _sidecars()}
+    rows = {"Now": _now(), "Services": _services(), "Mutual TLS": _mutual_tls(), "Sidecars": _sidecars()}
     return page("mesh", "Mesh", [role, choices("service", "spillway_in_flight_requests")], rows)
 
 
@@ -72,6 +72,29 @@ def _services() -> list[Panel]:
         ),
         _worst("Fallbacks", "Answered by a fallback.", "reqps", rate("fallbacks_total", _CHOSEN, "service")),
         _worst("Retries", "Sent by callers' sidecars.", "reqps", rate("retries_total", _SERVICES, "service")),
+    ]
+
+
+def _mutual_tls() -> list[Panel]:
+    return [
+        _worst(
+            "Plain text",
+            "The share of requests that were not encrypted.",
+            "percentunit",
+            plain_text(_CHOSEN, "service"),
+        ),
+        chart(
+            "Handshakes",
+            "Any result but ok is a failure.",
+            "ops",
+            {"{{role}} {{result}}": f"{rate('handshakes_total', by='role, result')} > 0"},
+        ),
+        chart(
+            "Time left on certificates",
+            "Of the sidecar whose certificate expires first.",
+            "s",
+            {"least": "min(spillway_certificate_expiry_timestamp_seconds) - time()"},
+        ),
     ]
 
 

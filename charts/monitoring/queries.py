@@ -30,6 +30,15 @@ def failed(where: str, by: str = "") -> str:
     return f"{failures} / ({finished} > 0)"
 
 
+def plain_text(where: str, by: str = "") -> str:
+    """The share of requests. A sidecar that is too old to count identities encrypts none."""
+    plain = f'rate(spillway_identity_requests_total{{{where}, identity="none"}}[$__rate_interval])'
+    every = f"rate(spillway_requests_total{{{where}}}[$__rate_interval])"
+    known = f"rate(spillway_identity_requests_total{{{where}}}[$__rate_interval])"
+    old = f"({every} unless on (job, instance) spillway_links)"
+    return f"{total(f'{plain} or {old}', by)} / ({total(f'{known} or {old}', by)} > 0)"
+
+
 def of_process(expression: str, marker: str) -> str:
     """Every exporter has process_* metrics: keep those of the targets that also expose `marker`."""
     return f"{expression} and on (job, instance) {marker}"

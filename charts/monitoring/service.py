@@ -21,6 +21,7 @@ def build() -> Dashboard:
         "As its callers see it": _traffic("client", _CLIENT),
         "Its callers' guards": _client_guards(),
         "At its own sidecars": _traffic("server", _SERVER),
+        "Who calls it": _callers(),
         "Rehearsals": _rehearsals(),
     }
     return page("service", "Service", [*variables], rows)
@@ -112,6 +113,23 @@ def _client_guards() -> list[Panel]:
                 "ejected": f"max(spillway_ejected_endpoints{{{_SERVICE}}})",
             },
             span=12,
+        ),
+    ]
+
+
+def _callers() -> list[Panel]:
+    def by_identity(title: str, description: str, counter: str) -> Panel:
+        return chart(title, description, "reqps", {"{{identity}}": rate(counter, _SERVER, "identity")})
+
+    return [
+        by_identity(
+            "Callers", "By the identity that they proved. none is plain text.", "identity_requests_total"
+        ),
+        by_identity("Forbidden", "Callers that access refused.", "forbidden_requests_total"),
+        by_identity(
+            "Would be forbidden",
+            "Callers that a Shadow policy's access would refuse.",
+            "shadow_forbidden_requests_total",
         ),
     ]
 

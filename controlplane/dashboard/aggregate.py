@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 from controlplane.dashboard.actions import actions
+from controlplane.dashboard.callers import caller_lines
 from controlplane.dashboard.charts import charts
 from controlplane.dashboard.figures import HEALTH, Traffic, share
 from controlplane.dashboard.history import combined
@@ -70,6 +71,7 @@ class Aggregate:
             "charts": charts(self._results, query.until, of_edge=bool(query.caller)),
             "routes": [{"name": name} | self._summary(routes[name]) for name in sorted(routes)],
             "callers": self._edges(),
+            "identities": caller_lines(rows),
             "ejected": self._ejected(rows),
             "guards": guards,
             "events": self._events(),

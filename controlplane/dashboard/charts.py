@@ -15,7 +15,7 @@ _NOTHING = [0.0] * SLOTS
 
 def charts(results: list[PartialResult], until: int, of_edge: bool) -> dict[str, Any]:
     client, server = (_merged(result.series[role] for result in results) for role in ("client", "server"))
-    # A server's sidecar does not know its callers apart, so none of its figures belong to one edge.
+    # A server's sidecar knows accounts and not workloads, so none of its figures belong to one edge.
     server = {} if of_edge else server
     both = _merged([client, server])
     by_callers = callers_see_most(sum(client.get("requests", ())), sum(server.get("requests", ())))

@@ -96,6 +96,17 @@ class Traffic:
             return "degraded"
         return "healthy" if self.seen.get("requests") or self.seen.get("in_flight") else "idle"
 
+    def encryption(self) -> dict[str, Any]:
+        """Most requests are counted on both sides. Only a server sees callers with no sidecar."""
+        encrypted, plain = (
+            max(self.client.get(column, 0.0), self.server.get(column, 0.0))
+            for column in ("encrypted", "plain")
+        )
+        if not (encrypted or plain):
+            return {"encryption": None, "encrypted": None}
+        state = "none" if not encrypted else "part" if plain else "all"
+        return {"encryption": state, "encrypted": encrypted / (encrypted + plain)}
+
     def figures(self) -> dict[str, Any]:
         return {
             "health": self.health,
@@ -109,6 +120,7 @@ class Traffic:
             "refused": round(self.share_of("refused:"), 5),
             "fallbacks": round(self.share_of("fallback:"), 5),
             "retries": round(self.share_of("retries"), 5),
+            **self.encryption(),
         }
 
 

@@ -33,6 +33,7 @@ class Row(BaseModel):
     alarms: Alarms | None = None
     slow: bool = False
     shadow: Totals = Field(default_factory=dict)  # over the whole history
+    callers: Totals = Field(default_factory=dict)  # likewise, and only when one Service is asked about
 
 
 class Node(BaseModel):

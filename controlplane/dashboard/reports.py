@@ -10,9 +10,9 @@ from pydantic import BaseModel, ConfigDict, Field
 from sidecar.config.values import Role
 from sidecar.routing import reasons
 from sidecar.routing.chain.order import ATTEMPT_GUARDS, CALL_GUARDS
-from sidecar.telemetry.counters import LATENCY_BOUNDS
+from sidecar.telemetry.counters import LATENCY_BOUNDS, MAX_IDENTITIES
 from sidecar.telemetry.event_kinds import EventKind
-from sidecar.telemetry.report import MAX_DETAIL, MAX_EVENTS, MAX_ROWS
+from sidecar.telemetry.report import MAX_CALLER_NAME, MAX_DETAIL, MAX_EVENTS, MAX_ROWS
 
 MAX_COUNTS = 96
 # Besides these, a row may have a count for each Shadow policy and action. Others are ignored.
@@ -25,6 +25,8 @@ COUNTS = frozenset(
             "retries",
             "retries_denied",
             "hedges",
+            "encrypted",
+            "plain",
             "fault:delay",
             "fault:abort",
         ),
@@ -41,6 +43,7 @@ _Kind = Annotated[EventKind, Field(strict=False)]  # JSON has it as a string
 _Service = Annotated[str, Field(pattern=r"^([-a-z0-9]{1,63}/)?[-a-z0-9_.:]{0,63}$")]
 _Route = Annotated[str, Field(max_length=63)]
 _Count = Annotated[str, Field(pattern=r"^[a-z][a-z_]{0,31}(:[-a-z0-9./]{1,317})?(:[-a-z]{1,32})?$")]
+_CallerCount = Annotated[str, Field(pattern=rf"^[a-z_]{{1,32}}:[-A-Za-z0-9_.:/]{{1,{MAX_CALLER_NAME}}}$")]
 
 
 @dataclass(frozen=True)
@@ -82,6 +85,15 @@ class ReportedRow(_Checked):
     route: _Route
     counts: dict[_Count, _Amount] = Field(max_length=MAX_COUNTS)
     gauges: dict[_Word, _Amount] = Field(max_length=16)
+    callers: dict[_CallerCount, _Amount] = Field(default={}, max_length=4 * MAX_IDENTITIES)
+
+    @property
+    def plain(self) -> float:
+        """An older sidecar counts neither of the other two, and encrypts nothing."""
+        requests, encrypted, unsent = (
+            self.counts.get(name, 0) for name in ("requests", "encrypted", "unsent")
+        )
+        return max(0, requests - encrypted - unsent)
 
 
 class ReportedEvent(_Checked):

@@ -15,19 +15,22 @@ from controlplane.dashboard.reports import MAX_COUNTS, Report, ReportedRow, Repo
 from controlplane.dashboard.timeline import Timeline
 from sidecar.config.values import Role
 from sidecar.telemetry.event_kinds import EventKind
-from sidecar.telemetry.report import ALARMS, HEARTBEAT, INTERVAL, MAX_DETAIL
+from sidecar.telemetry.report import ALARMS, CALLER_COUNTS, HEARTBEAT, INTERVAL, MAX_DETAIL
 
 # A column is one figure of one route on one edge, and takes about 750 bytes. A healthy route has about seven.
 MAX_COLUMNS = 64_000
 MAX_NAMESPACE_COLUMNS = 48_000
 MAX_WORKLOAD_COLUMNS = 12_000
 ROW_COLUMNS = 9  # what a row itself is charged, for the memory that it takes while the page is answered
+MAX_CALLER_COLUMNS = 96  # of one row, besides its MAX_COUNTS others
 MAX_PODS = 20_000
 MAX_BURST = 8  # reports that a pod may send at once; after that, one a second
 LONGEST_REPORT = 5 * INTERVAL  # of a longer one, as after an outage, only the rate is kept
 SILENT_AFTER = 2 * HEARTBEAT + INTERVAL
 SWEEP_EVERY = 30.0
 SLOW_FACTOR, SLOW_FLOOR = 4, 0.1
+
+_OF_CALLERS = tuple(f"{what}:" for what in CALLER_COUNTS)
 
 
 class _Key(NamedTuple):
@@ -113,7 +116,7 @@ class ReportStore:
         serving = [pod.source for pod in live if query.service in pod.source.services]
         return PartialResult(
             version=1,
-            rows=[_row(key, history, alarms.get(key), query.until) for key, history in chosen.items()],
+            rows=[_row(key, history, alarms.get(key), query) for key, history in chosen.items()],
             events=self._timeline.newest(lambda event: _concerns(event, query)),
             nodes={node: Node(pods=count, labels=dict(labels[node])) for node, count in pods.items()},
             series=series,
@@ -146,7 +149,7 @@ class ReportStore:
         history = self._histories.get(key) or History(slot)
         history.advance(slot)
         shares = spread(now - min(seconds, LONGEST_REPORT), now)
-        for column, count in row.counts.items():
+        for column, count in (row.counts | ({"plain": row.plain} if row.plain else {})).items():
             if pod.source.may_count(row.service, column) and self._has_room(key, history, column, now):
                 history.add(column, count / seconds, shares)
         for column, value in row.gauges.items():
@@ -157,6 +160,9 @@ class ReportStore:
                 )
             elif column in LEVELS and self._has_room(key, history, column, now):
                 history.add(column, value / STEP, shares)
+        for column, count in row.callers.items() if row.role == "server" else ():
+            if column.startswith(_OF_CALLERS) and self._has_room(key, history, column, now):
+                history.add(column, count / seconds, shares)
         if history.columns:
             self._histories[key] = history
             if not row.gauges.keys().isdisjoint(ALARMS):
@@ -167,7 +173,10 @@ class ReportStore:
             return True
         limits = (MAX_WORKLOAD_COLUMNS, MAX_NAMESPACE_COLUMNS, MAX_COLUMNS)
         used = [self._columns[account] for account in _accounts(key)]
-        if len(history.columns) >= MAX_COUNTS or any(map(int.__ge__, used, limits)):
+        # Counted apart, so that a crowd of callers leaves room for the route's own figures.
+        is_caller = column.startswith(_OF_CALLERS)
+        alike = sum(each.startswith(_OF_CALLERS) == is_caller for each in history.columns)
+        if alike >= (MAX_CALLER_COLUMNS if is_caller else MAX_COUNTS) or any(map(int.__ge__, used, limits)):
             self._full_until = now + SWEEP_EVERY
             return False
         self._columns.update(dict.fromkeys(_accounts(key), 1 if history.columns else 1 + ROW_COLUMNS))
@@ -193,7 +202,7 @@ def _accounts(key: _Key) -> tuple[str, str, str]:
 
 
 def _is_charted(column: str) -> bool:
-    return not column.startswith("shadow:")
+    return not column.startswith(("shadow:", *_OF_CALLERS))
 
 
 def _answers(key: _Key, query: Query) -> bool:
@@ -218,15 +227,22 @@ def _alarms(pods: list[_Pod]) -> dict[_Key, Alarms]:
     return found
 
 
-def _row(key: _Key, history: History, alarms: Alarms | None, until: int) -> Row:
-    now = history.now(until)
+def _row(key: _Key, history: History, alarms: Alarms | None, query: Query) -> Row:
+    until = query.until
+    now = {
+        column: total for column, total in history.now(until).items() if not column.startswith(_OF_CALLERS)
+    }
     mean = now.get("seconds", 0.0) / now["requests"] if now.get("requests", 0.0) >= 5 else 0.0
     usual = history.usual_latency(until) if mean > SLOW_FLOOR else None
     shadow = [column for column in history.columns if column.startswith("shadow:")]
+    callers = (
+        [column for column in history.columns if column.startswith(_OF_CALLERS)] if query.service else []
+    )
     return Row(
         **key._asdict(),
         now=now,
         alarms=alarms,
         slow=usual is not None and mean > SLOW_FACTOR * usual,
         shadow={column: sum(history.read(column, until, SLOTS)) for column in shadow},
+        callers={column: sum(history.read(column, until, SLOTS)) for column in callers},
     )

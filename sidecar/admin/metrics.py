@@ -7,7 +7,7 @@ from itertools import accumulate, chain
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 
-from sidecar.telemetry.counters import CODES, LATENCY_BOUNDS, Labels, RouteStats, Stats
+from sidecar.telemetry.counters import CODES, LATENCY_BOUNDS, NO_IDENTITY, Labels, RouteStats, Stats
 
 CONTENT_TYPE = CONTENT_TYPE_PLAIN_0_0_4
 
@@ -20,7 +20,10 @@ _BUCKETS = [*map(str, LATENCY_BOUNDS), "+Inf"]
 
 # rate() cannot see the increment that creates a series, so what a role can count starts at zero.
 _EITHER_ROLE = ("rate-limited", "bulkhead-full", "disabled", "timeout", "connect-failed", "upstream-reset")
-_REASONS = {"client": (*_EITHER_ROLE, "circuit-open", "throttled"), "server": (*_EITHER_ROLE, "overloaded")}
+_REASONS = {
+    "client": (*_EITHER_ROLE, "circuit-open", "throttled"),
+    "server": (*_EITHER_ROLE, "overloaded", "forbidden"),
+}
 _FALLBACKS = {"client": ("service", "stale", "response"), "server": ("response",)}
 _BREAKER_STATES = ("open", "half-open", "closed")
 _CAUSES = (
@@ -66,7 +69,7 @@ async def scrape(stats: Stats) -> bytes:
         readings[labels][name] = value
     for start in range(0, len(routes), _ROUTES_AT_ONCE):
         some = routes[start : start + _ROUTES_AT_ONCE]
-        _add(page, *_traffic(some), *_interventions(some), *_guard_states(some, readings))
+        _add(page, *_traffic(some), *_interventions(some), *_identities(some), *_guard_states(some, readings))
         await asyncio.sleep(0)
     _add(page, *_health(stats), *_process.collect())
     return b"".join(chain.from_iterable(page.values()))
@@ -132,6 +135,20 @@ def _interventions(routes: _Routes) -> Iterable[Metric]:
         for policy_and_action, value in route.shadow.items():
             shadow.add_metric((*labels, *policy_and_action), value)
     return refusals, fallbacks, retries, denied, hedges, faults, shadow
+
+
+def _identities(routes: _Routes) -> Iterable[Metric]:
+    requests = _counter("identity_requests", "Finished requests, by what the other pod proved.", "identity")
+    forbidden = _counter("forbidden_requests", "Requests that access refused, by caller.", "identity")
+    shadow = _counter("shadow_forbidden_requests", "Those that a Shadow policy would refuse.", "identity")
+    for labels, route in routes:
+        for family, counts in (
+            (requests, {"": 0} | route.by_identity()),
+            (forbidden, route.forbidden),
+            (shadow, route.shadow_forbidden),
+        ):
+            _tally(family, labels, {identity or NO_IDENTITY: count for identity, count in counts.items()})
+    return requests, forbidden, shadow
 
 
 def _guard_states(routes: _Routes, readings: _Readings) -> Iterable[Metric]:

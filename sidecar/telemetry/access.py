@@ -27,6 +27,7 @@ class AccessLog:
             "service": event.service,
             "route": event.route,
             "peer": event.peer,
+            "identity": event.identity,
             "status": max(event.status, 0),
             "duration_ms": round(event.seconds * 1000, 2),
             "attempts": event.attempts,

@@ -1,4 +1,4 @@
-"""Plain counters. Labels come from configuration, so traffic cannot add a series."""
+"""Plain counters. Labels come from configuration or from certificates, so no request can choose one."""
 
 from collections.abc import Callable, Iterable
 from typing import Final
@@ -11,6 +11,10 @@ Reading = tuple[str, Labels, float]  # a name from GAUGES
 DEFAULT_ROUTE: Final = "default"
 MAX_LABEL_SETS: Final = 2048  # past this, new ones are counted under the service "other"
 MAX_SHADOW_COUNTS: Final = 128  # for one label set
+MAX_IDENTITIES: Final = 64  # in one table of one label set; further ones are counted as OTHER_IDENTITY
+OTHER_IDENTITY: Final = "other"
+NO_IDENTITY: Final = "none"  # how plain text is shown. The tables have it as ""
+FORBIDDEN: Final = "forbidden"  # the reason of a refusal by `access`
 LATENCY_BOUNDS: Final = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0]
 # Of the answer that the caller got. gRPC counts as its HTTP equivalent; "none" is a failure passed on.
 CODES: Final = ("cancelled", "1xx", "2xx", "3xx", "4xx", "5xx", "tcp", "none")
@@ -43,6 +47,18 @@ class RouteStats:
         self.faults: dict[str, int] = {}  # injected: delay, abort
         self.transitions: dict[str, int] = {}  # the breaker's, by new state: open, half-open, closed
         self.shadow: dict[tuple[str, str], int] = {}  # by policy, and a reason or retry, hedge, fallback, ...
+        # By the identity that the other pod proved. Each request is in one of the first two, or unsent.
+        self.identities: dict[str, int] = {}
+        self.forbidden: dict[str, int] = {}
+        self.shadow_forbidden: dict[str, int] = {}
+        self.unsent = 0  # requests that reached no server
+
+    def by_identity(self) -> dict[str, int]:
+        """Forbidden or not."""
+        counts = dict(self.identities)
+        for identity, refused in self.forbidden.items():
+            counts[identity] = counts.get(identity, 0) + refused
+        return counts
 
     def observe(self, seconds: float) -> None:
         index = 0
@@ -98,3 +114,12 @@ class Stats:
 
 def count(table: dict[str, int], key: str) -> None:
     table[key] = table.get(key, 0) + 1
+
+
+def count_identity(table: dict[str, int], identity: str) -> None:
+    """Plain text always has room, so that it is never taken for encrypted."""
+    before = table.get(identity, 0)
+    if not before and identity and len(table) >= MAX_IDENTITIES:
+        count(table, OTHER_IDENTITY)
+    else:
+        table[identity] = before + 1

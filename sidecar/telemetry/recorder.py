@@ -2,7 +2,15 @@
 
 from typing import Final
 
-from sidecar.telemetry.counters import CODE_CANCELLED, CODE_NONE, CODE_TCP, Stats, count
+from sidecar.telemetry.counters import (
+    CODE_CANCELLED,
+    CODE_NONE,
+    CODE_TCP,
+    FORBIDDEN,
+    Stats,
+    count,
+    count_identity,
+)
 from sidecar.telemetry.event_kinds import EventKind
 from sidecar.telemetry.events import Event
 from sidecar.telemetry.observer import CALLER_LEFT, NO_RESPONSE, RequestEnded
@@ -28,6 +36,12 @@ class StatsRecorder:
             stats.requests[CODE_TCP if event.is_tcp and status == 200 else min(status // 100, 5)] += 1
             if not event.is_relayed:  # else it was timed at its head, since a body may last for good
                 stats.observe(event.seconds)
+        identity = event.identity
+        if identity is None:
+            stats.unsent += 1
+        else:
+            refused = event.reason == FORBIDDEN and event.role == "server"
+            count_identity(stats.forbidden if refused else stats.identities, identity)
         if event.fallback:
             count(stats.fallbacks, event.fallback)
 

@@ -4,7 +4,8 @@ import json
 import time
 from typing import Any, Final
 
-from sidecar.telemetry.counters import CODE_NONE, CODES, Labels, RouteStats, Stats
+from sidecar.config.identity import account_of
+from sidecar.telemetry.counters import CODE_NONE, CODES, NO_IDENTITY, Labels, RouteStats, Stats
 
 INTERVAL: Final = 2.0
 HEARTBEAT: Final = 9.0  # an idle sidecar still speaks, so that silence means trouble
@@ -13,6 +14,8 @@ MAX_EVENTS: Final = 64
 MAX_DETAIL: Final = 240  # characters of an event's detail, and of its subject
 MAX_REPORT_BYTES: Final = 512 * 1024
 ALARMS: Final = ("breaker_state", "throttle_probability", "ejected_endpoints")  # zero while all is well
+CALLER_COUNTS: Final = ("allowed", "forbidden", "shadow_forbidden")  # each is followed by :NAME
+MAX_CALLER_NAME: Final = 317  # a namespace, a slash and a service account
 
 _CODE_5XX: Final = CODES.index("5xx")
 _ENVELOPE_BYTES: Final = 128  # of a report with no rows and no events
@@ -22,6 +25,7 @@ class Reporter:
     def __init__(self, stats: Stats) -> None:
         self._stats = stats
         self._totals: dict[Labels, dict[str, float]] = {}  # as last reported
+        self._callers: dict[Labels, dict[str, float]] = {}
         self._finished: dict[Labels, int] = {}
         self._events = 0
         self._taken = time.monotonic()
@@ -62,23 +66,23 @@ class Reporter:
         rows = []
         for labels in sorted(news, key=lambda each: (each in alarmed, news[each]), reverse=True)[:MAX_ROWS]:
             route = self._stats.routes[labels]
-            totals, before = _totals(route), self._totals.get(labels, {})
+            totals, callers = _totals(route), _callers(route) if labels[0] == "server" else {}
             row = {
                 "role": labels[0],
                 "service": labels[1],
                 "route": labels[2],
-                "counts": {
-                    name: round(total - before.get(name, 0), 4)
-                    for name, total in totals.items()
-                    if total > before.get(name, 0)
-                },
+                "counts": _growth(totals, self._totals.get(labels, {})),
                 "gauges": gauges.get(labels, {})
                 | ({"in_flight": route.in_flight} if route.in_flight else {}),
             }
+            # Apart from the counts, where an older replica would refuse the report for their names.
+            if called := _growth(callers, self._callers.get(labels, {})):
+                row["callers"] = called
             room -= len(json.dumps(row)) + 2
             if room < 0:
                 break
             self._totals[labels], self._finished[labels] = totals, sum(route.requests)
+            self._callers[labels] = callers
             rows.append(row)
         return rows
 
@@ -99,7 +103,27 @@ class Reporter:
         ]
 
 
+def _growth(totals: dict[str, float], before: dict[str, float]) -> dict[str, float]:
+    return {
+        name: round(total - before.get(name, 0), 4)
+        for name, total in totals.items()
+        if total > before.get(name, 0)
+    }
+
+
+def _callers(route: RouteStats) -> dict[str, float]:
+    totals: dict[str, float] = {}
+    tables = route.identities, route.forbidden, route.shadow_forbidden
+    for what, table in zip(CALLER_COUNTS, tables, strict=True):
+        for identity, count in table.items():
+            name = "/".join(account_of(identity) or [identity or NO_IDENTITY])
+            column = f"{what}:{name[:MAX_CALLER_NAME]}"
+            totals[column] = totals.get(column, 0) + count
+    return totals
+
+
 def _totals(route: RouteStats) -> dict[str, float]:
+    reached = route.by_identity()
     totals: dict[str, float] = {
         "requests": sum(route.requests),
         "failed": route.requests[_CODE_5XX] + route.requests[CODE_NONE],
@@ -107,6 +131,9 @@ def _totals(route: RouteStats) -> dict[str, float]:
         "retries": route.retries,
         "retries_denied": route.retries_denied,
         "hedges": route.hedges,
+        # The rest were in plain text, as are all those of a sidecar that is too old to count these.
+        "encrypted": sum(reached.values()) - reached.get("", 0),
+        "unsent": route.unsent,
     }
     totals |= {f"latency:{bucket}": count for bucket, count in enumerate(route.latencies)}
     totals |= {f"refused:{reason}": count for reason, count in route.refusals.items()}

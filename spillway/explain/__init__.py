@@ -73,8 +73,8 @@ def command(
 ) -> None:
     """Show the guards in force for a Service.
 
-    Defaults are filled in, and each guard names the policy that it came from. SERVICE is NAME or
-    NAMESPACE/NAME.
+    Defaults are filled in, and each guard names the policy that it came from. Also says whether calls
+    are encrypted. SERVICE is NAME or NAMESPACE/NAME.
 
     \b
     Examples:
@@ -82,6 +82,7 @@ def command(
       spillway explain shop/coupons --from orders --path /reviews -X POST
       spillway explain coupons -f policies/
     """
+    from spillway.explain.encryption import encryption_at
     from spillway.explain.sources import from_cluster, from_files
     from spillway.explain.terms import explain, request_of
     from spillway.explain.text import show
@@ -92,4 +93,7 @@ def command(
         else from_cluster(kubectl, service, caller)
     )
     request = request_of(method or "GET", path or "/", headers) if path or method or headers else None
-    (print_json if output == "json" else show)(explain(inputs, port, request))
+    explanation = explain(inputs, port, request)
+    for each in explanation["ports"]:
+        each["encryption"] = encryption_at(inputs, each["name"])
+    (print_json if output == "json" else show)(explanation)

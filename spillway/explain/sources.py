@@ -8,9 +8,10 @@ import click
 from controlplane.inject.patch import INJECTED_LABEL
 from controlplane.resolve.cluster import Cluster
 from controlplane.resolve.index import Key
-from controlplane.resolve.objects import Caller, Service, ServicePort
+from controlplane.resolve.objects import AddressOwner, Caller, Service, ServicePort, key_of
 from sidecar.policy.errors import nearest
 from sidecar.policy.files import Document, ManifestError
+from spillway.explain.workloads import NO_SIDECAR, CallerPod, as_injected, lack_of
 from spillway.kubectl import POLICIES, Kubectl, Object
 from spillway.manifests import WORKLOADS, pod_labels, read_manifests
 
@@ -24,6 +25,9 @@ class Inputs:
     caller: Caller | None
     caller_name: str | None
     notes: list[str]
+    lacks: dict[Key, str]  # by pod: why it has no identity, if it has none
+    from_files: bool  # so a workload stands for its pods
+    caller_pod: CallerPod | None = None
 
 
 def from_cluster(kubectl: Kubectl, service_name: str, caller_name: str | None) -> Inputs:
@@ -41,8 +45,9 @@ def from_cluster(kubectl: Kubectl, service_name: str, caller_name: str | None) -
         notes.append(
             f"No server guard runs in {bare} of the Service's {len(pods)} pods, for lack of a sidecar."
         )
+    lacks = {key_of(pod): lack_of(pod) for pod in pods}
     if caller_name is None:
-        return Inputs(cluster, service, None, None, notes)
+        return Inputs(cluster, service, None, None, notes, lacks, from_files=False)
 
     home, name = _split(caller_name)
     home = home or kubectl.namespace or namespace
@@ -53,7 +58,24 @@ def from_cluster(kubectl: Kubectl, service_name: str, caller_name: str | None) -
         notes.append(f"The pod {home}/{name} has no sidecar, so no client guard runs for it.")
     for item in kubectl.items(POLICIES, home) if home != namespace else ():
         cluster.put(item)
-    return Inputs(cluster, service, _caller(found), f"{home}/{name}", notes)
+    pod = found if found["kind"] == "Pod" else _pod_of(kubectl, found)
+    return Inputs(
+        cluster,
+        service,
+        _caller(found),
+        f"{home}/{name}",
+        notes,
+        lacks,
+        from_files=False,
+        caller_pod=CallerPod.of(pod) if pod else None,
+    )
+
+
+def _pod_of(kubectl: Kubectl, deployment: Object) -> Object | None:
+    """Only a pod shows what injection did."""
+    labels = pod_labels(deployment)
+    pods = kubectl.items("pods", deployment["metadata"]["namespace"])
+    return next((pod for pod in pods if labels <= pod_labels(pod)), None)
 
 
 def from_files(
@@ -62,7 +84,7 @@ def from_files(
     namespace, name = _split(service_name)
     documents, problems = read_manifests(files)
     cluster = Cluster()
-    callers: dict[Key, Caller] = {}
+    callers: dict[Key, Object] = {}  # a pod of each workload
     for document in documents:
         try:
             _load(document, default or namespace or "default", cluster, callers)
@@ -93,17 +115,28 @@ def from_files(
         )
         cluster.services.set(key, service)
         notes.append("The Service is not in these files, so its ports are taken from the policies.")
+    lacks = {pod.key: NO_SIDECAR for pod in cluster.owners.values()}
     if caller_name is None:
-        return Inputs(cluster, service, None, None, notes)
+        return Inputs(cluster, service, None, None, notes, lacks, from_files=True)
 
     home, name = _split(caller_name)
     key = home or default or service.namespace, name
     if key not in callers:
         raise _missing("pod or workload in these files", key, callers)
-    return Inputs(cluster, service, callers[key], "/".join(key), notes)
+    pod = callers[key]
+    return Inputs(
+        cluster,
+        service,
+        _caller(pod),
+        "/".join(key),
+        notes,
+        lacks,
+        from_files=True,
+        caller_pod=CallerPod.of(pod),
+    )
 
 
-def _load(document: Document, default: str, cluster: Cluster, callers: dict[Key, Caller]) -> None:
+def _load(document: Document, default: str, cluster: Cluster, callers: dict[Key, Object]) -> None:
     item, kind = document.data, document.data.get("kind")
     if document.is_policy:
         document.policy()
@@ -116,7 +149,8 @@ def _load(document: Document, default: str, cluster: Cluster, callers: dict[Key,
             "metadata": item["metadata"] | {"namespace": item["metadata"].get("namespace") or default}
         }
         if kind in WORKLOADS:
-            callers[item["metadata"]["namespace"], item["metadata"].get("name", "")] = _caller(item)
+            pod = callers[item["metadata"]["namespace"], item["metadata"].get("name", "")] = as_injected(item)
+            cluster.owners.set(key_of(pod), AddressOwner.parse(pod))
         else:
             cluster.put(item)
     except (KeyError, TypeError, AttributeError) as error:  # no API server has checked these

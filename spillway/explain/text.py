@@ -12,6 +12,12 @@ from spillway.explain.terms import Json
 
 _PLACES = {"client": "In each caller's sidecar", "server": "In the Service's own sidecars"}
 _SCOPES = {"Namespace": "Namespace default", "Port": "for this port", "Caller": "the caller's own"}
+_ENCRYPTION = {
+    "all": "Encrypted with mutual TLS",
+    "part": "Partly encrypted with mutual TLS",
+    "none": "Not encrypted",
+    "unknown": "Whether it is encrypted is not known",
+}
 _WIDTH = 100
 _LONGEST_VALUE = 60
 
@@ -36,6 +42,7 @@ def _port(port: Json, routed: bool, alone: bool) -> Iterator[str]:
     name = " ".join(str(part) for part in (port["port"], port["name"]) if part)
     if name or not alone:
         yield click.style(f"\nPort {name}" if name else "\nOther ports", bold=True)
+    yield from _encryption(port["encryption"])
     if port["protocol"] == "tcp":
         yield "Opaque TCP: guards count connections, and routes, hedges and fallbacks do not apply."
     if not port["sides"]:
@@ -47,6 +54,19 @@ def _port(port: Json, routed: bool, alone: bool) -> Iterator[str]:
         for route in port["routes"]:
             match = " ".join(_words(route["match"], route["match"])) or "every request"
             yield f"  {printable(route['name']):<21} {match}  ({route['policy']})"
+
+
+def _encryption(encryption: Json) -> Iterator[str]:
+    verdict, identities = _ENCRYPTION[encryption["state"]], encryption["identities"]
+    if identities and not encryption["caller"]:
+        verdict += " for callers with a sidecar"
+    if identities and encryption["assumesInjection"]:
+        verdict += ", if the workloads are injected"
+    yield f"{verdict}."
+    lines = [("server", identity) for identity in identities]
+    lines += [("caller", encryption["caller"])] if identities and encryption["caller"] else []
+    for name, text in (*lines, *(("because", cause) for cause in encryption["causes"])):
+        yield f"  {name:<21} {printable(text)}"
 
 
 def _side(side: Json, routed: bool) -> Iterator[str]:

@@ -2,16 +2,17 @@
 
 import { showCharts } from "./charts.js";
 import { byId, html, show } from "./dom.js";
-import { duration, percent, rate, shortName } from "./format.js";
-import { actionList, badge, fullName, icon, policyName, quiet } from "./pieces.js";
+import { duration, number, percent, rate, shortName } from "./format.js";
+import { actionList, badge, encryptionWords, fullName, icon, lock, policyName, quiet } from "./pieces.js";
 import { linkTo } from "./selection.js";
 
 const SIDES = { client: "in callers", server: "in its pods", both: "both sides" };
+const UNNAMED = { none: "No identity: plain text", other: "Further identities" };
 
 export function showDetail(detail, edges) {
   byId("detail").hidden = !detail;
   if (!detail) return;
-  const { service, caller, actions, routes, callers, ejected, guards } = detail;
+  const { service, caller, actions, routes, callers, identities, ejected, guards } = detail;
   const calls = caller ? [] : edges.filter((edge) => edge.caller === service);
   show(byId("detail-head"), heading(detail), actions.length > 0 && actionList(actions, true));
   byId("charts").hidden = !routes.length;
@@ -22,13 +23,16 @@ export function showDetail(detail, edges) {
     section("Policy in force", guards.length ? guardTable(guards) : html("p", { class: "empty" }, "No policy applies. Traffic passes unchanged.")),
     trafficSection("Routes", "Route", routes, ({ name }) => name),
     !caller && trafficSection("Called by", "Caller", callers, (edge) => edgeLink(edge, edge.caller)),
+    !caller && identities?.length > 0 && section("Callers' identities, in the last 5 minutes", identityTable(identities)),
     trafficSection("Calls", "Service", calls, (edge) => edgeLink(edge, edge.service)));
 }
 
-function heading({ service, caller, health, breaker, charts }) {
+function heading(detail) {
+  const { service, caller, health, breaker, charts } = detail;
   const link = (name) => html("a", { href: linkTo(name) }, fullName(name));
   return html("div", { class: "heading" },
-    html("h2", {}, icon(health), html("span", { class: "name" }, caller ? [link(caller), " → ", link(service)] : fullName(service)), badge(health)),
+    html("h2", {}, icon(health), html("span", { class: "name" }, caller ? [link(caller), " → ", link(service)] : fullName(service)), badge(health),
+      detail.encryption && html("span", { class: "encryption quiet", id: "encryption" }, lock(detail), encryptionWords(detail))),
     html("p", { class: "quiet", id: "breaker" },
       charts.breakerOpen.includes(true) && [html("span", { class: "swatch" }), `breaker open or probing · now ${breaker}`]));
 }
@@ -44,12 +48,21 @@ function table(columns, rows, kind = "") {
 
 function trafficSection(title, subject, entries, nameOf) {
   return entries.length > 0 && section(title, table(
-    [subject, "Requests", "Success", "p50", "p99", "Refused", "Spillway is"],
+    [subject, "Requests", "Success", "p50", "p99", "Refused", "Encrypted", "Spillway is"],
     entries.map((entry) => [
       html("span", { class: "subject" }, icon(entry.health), nameOf(entry)),
       rate(entry.rate), percent(entry.success), duration(entry.p50), duration(entry.p99), percent(entry.refused),
+      entry.encryption ? html("span", { class: "encryption" }, percent(entry.encrypted), lock(entry)) : "–",
       [...new Set(entry.actions.map(({ label }) => label))].join(", ") || quiet("passing it through"),
     ]), "traffic"));
+}
+
+function identityTable(identities) {
+  return table(["Service account", "Requests", "Forbidden", "A Shadow policy would forbid"], identities.map((line) => [
+    Object.hasOwn(UNNAMED, line.identity) ? quiet(UNNAMED[line.identity]) : html("span", { class: "name" }, fullName(line.identity)),
+    number(line.requests),
+    ...[line.forbidden, line.shadowForbidden].map((count) => (count ? html("strong", {}, number(count)) : quiet("0"))),
+  ]), "identities");
 }
 
 function guardTable(guards) {

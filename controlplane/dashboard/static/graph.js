@@ -3,11 +3,12 @@
 import { byId, html, show, svg } from "./dom.js";
 import { duration, namespaceOf, percent, plural, rate, shortName } from "./format.js";
 import { BOX, placed, worthDrawing } from "./layout.js";
-import { icon } from "./pieces.js";
+import { encryptionWords, icon, lock } from "./pieces.js";
 import { isSick, linkTo } from "./selection.js";
 
 const LEAST_SCALE = 0.72; // below this the words are too small: scroll instead
 const MAX_LETTERS = 16;
+const LOCK_WIDTH = 14;
 
 let centredOn;
 
@@ -69,21 +70,24 @@ function arrow(edge, places, selection) {
     { x: tip.x - way * 8, y: tip.y },
   ];
   const label = !isSick(edge) ? rate(edge.rate) : (actions[0]?.label ?? (edge.slow ? "slow" : `${percent(edge.success)} success`));
-  const width = label.length * (isSick(edge) ? 6.3 : 6) + 14;
+  const lockWidth = edge.encryption ? LOCK_WIDTH : 0;
+  const width = label.length * (isSick(edge) ? 6.3 : 6) + 14 + lockWidth;
   const middle = lanes[0] ?? labelPlace(points, Math.sign(places.fansIn(edge)), width);
   return svg("a", {
     class: `edge ${health}`,
     href: linkTo(service, caller),
     "data-key": `${caller} ${service}`,
     "data-breaker": breaker,
+    "data-encryption": edge.encryption,
     "aria-current": service === selection?.service && caller === selection.caller && "true",
   },
-    svg("title", {}, `${caller} calls ${service}: ${health}, ${label}`),
+    svg("title", {}, `${caller} calls ${service}: ${health}, ${label}`, edge.encryption && `, ${encryptionWords(edge)}`),
     svg("path", { class: "reach", d: curve(points) }),
     svg("path", { class: "wire", d: curve(points) }),
     svg("path", { class: "head", d: `M${tip.x} ${tip.y}l${-way * 9} -4.5v9z` }),
     svg("rect", { x: middle.x - width / 2, y: middle.y - 10, width, height: 20, rx: 10 }),
-    svg("text", { x: middle.x, y: middle.y + 4 }, label));
+    edge.encryption && lock(edge, { x: middle.x - width / 2 + 6, y: middle.y - 6.5 }),
+    svg("text", { x: middle.x + lockWidth / 2, y: middle.y + 4 }, label));
 }
 
 // Fans the arrows out along the side of a box.

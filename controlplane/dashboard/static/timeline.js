@@ -25,6 +25,9 @@ const KINDS = {
   "memory-short": ["failing", "Sidecar short of memory"],
   "memory-back": ["healthy", "Sidecar has memory again"],
   "http2-unavailable": ["degraded", "HTTP/2 unavailable"],
+  "certificate-loaded": ["idle", "Certificate loaded"],
+  "certificate-rejected": ["failing", "Certificate rejected"],
+  "handshake-failed": ["failing", "Handshake failed"],
 };
 const WOULD_HAVE = {
   retry: "retried", hedge: "hedged", fallback: "fallen back", fault: "injected a fault", eject: "ejected a pod",
