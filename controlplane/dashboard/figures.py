@@ -98,10 +98,8 @@ class Traffic:
 
     def encryption(self) -> dict[str, Any]:
         """Most requests are counted on both sides. Only a server sees callers with no sidecar."""
-        encrypted, plain = (
-            max(self.client.get(column, 0.0), self.server.get(column, 0.0))
-            for column in ("encrypted", "plain")
-        )
+        encrypted = max(self.client.get("encrypted", 0.0), self.server.get("encrypted", 0.0))
+        plain = max(_plain(self.client), _plain(self.server))
         if not (encrypted or plain):
             return {"encryption": None, "encrypted": None}
         state = "none" if not encrypted else "part" if plain else "all"
@@ -127,3 +125,10 @@ class Traffic:
 def _troubles(side: Totals) -> float:
     """Requests that did not get the Service's own good answer, other than by a quota or a switch."""
     return max(0.0, unanswered(side) - sum(side.get(column, 0.0) for column in ON_PURPOSE))
+
+
+def _plain(side: Totals) -> float:
+    """Requests in plain text. An older sidecar counts neither of the other kinds, and encrypts nothing."""
+    requests = side.get("requests", 0.0)
+    rest = requests - side.get("encrypted", 0.0) - side.get("unsent", 0.0)
+    return rest if rest > 0.01 + requests * 1e-6 else 0.0  # less is the history's rounding

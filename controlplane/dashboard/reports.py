@@ -26,7 +26,7 @@ COUNTS = frozenset(
             "retries_denied",
             "hedges",
             "encrypted",
-            "plain",
+            "unsent",
             "fault:delay",
             "fault:abort",
         ),
@@ -86,14 +86,6 @@ class ReportedRow(_Checked):
     counts: dict[_Count, _Amount] = Field(max_length=MAX_COUNTS)
     gauges: dict[_Word, _Amount] = Field(max_length=16)
     callers: dict[_CallerCount, _Amount] = Field(default={}, max_length=4 * MAX_IDENTITIES)
-
-    @property
-    def plain(self) -> float:
-        """An older sidecar counts neither of the other two, and encrypts nothing."""
-        requests, encrypted, unsent = (
-            self.counts.get(name, 0) for name in ("requests", "encrypted", "unsent")
-        )
-        return max(0, requests - encrypted - unsent)
 
 
 class ReportedEvent(_Checked):

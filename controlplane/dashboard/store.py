@@ -149,7 +149,7 @@ class ReportStore:
         history = self._histories.get(key) or History(slot)
         history.advance(slot)
         shares = spread(now - min(seconds, LONGEST_REPORT), now)
-        for column, count in (row.counts | ({"plain": row.plain} if row.plain else {})).items():
+        for column, count in row.counts.items():
             if pod.source.may_count(row.service, column) and self._has_room(key, history, column, now):
                 history.add(column, count / seconds, shares)
         for column, value in row.gauges.items():

@@ -11,6 +11,7 @@ from sidecar.telemetry.counters import CODES, GAUGES, MAX_LABEL_SETS, Stats
 from tests.monitoring.prometheus import lint
 
 LABELS = ("client", "shop/coupons", "default")
+ORDERS = "spiffe://cluster.local/ns/shop/sa/orders"
 
 
 def render(stats):
@@ -33,6 +34,8 @@ def everything_counted():
     route.transitions["open"], route.shadow["shop/trial", "throttled"] = 9, 10
     stats.rejected["malformed"], stats.connections, stats.unconfigured = 11, 12, 13
     stats.redis_up, stats.control_plane_up, stats.policy_file_valid = False, True, True
+    route.identities, route.forbidden, route.shadow_forbidden = {ORDERS: 14, "": 15}, {"": 16}, {ORDERS: 17}
+    stats.links, stats.handshakes["client", "expired"], stats.certificate_expires_at = 18, 19, 20.0
     stats.sources["guards"] = lambda: [(name, LABELS, 2.0) for name in GAUGES]
     return stats
 
@@ -54,11 +57,23 @@ def test_each_counter_comes_out_under_its_name():
         ("rejected_inputs_total", "cause", "malformed", 11),
         ("open_connections", None, None, 12),
         ("unconfigured_passes_total", None, None, 13),
+        ("identity_requests_total", "identity", ORDERS, 14),
+        ("identity_requests_total", "identity", "none", 15 + 16),
+        ("forbidden_requests_total", "identity", "none", 16),
+        ("shadow_forbidden_requests_total", "identity", ORDERS, 17),
+        ("links", None, None, 18),
+        ("certificate_expiry_timestamp_seconds", None, None, 20),
         ("redis_up", None, None, 0),
         ("control_plane_up", None, None, 1),
         *((gauge, "role", "client", 2) for gauge in GAUGES),
     ]:
         assert samples(stats, name, by)[label] == value, name
+
+
+def test_handshakes_are_counted_from_zero_and_no_certificate_has_no_expiry():
+    assert b'spillway_handshakes_total{result="expired",role="client"} 19.0' in render(everything_counted())
+    assert samples(Stats(), "handshakes_total", "result")["wrong-identity"] == 0
+    assert not samples(Stats(), "certificate_expiry_timestamp_seconds", None)
 
 
 def test_promtool_has_no_objection():

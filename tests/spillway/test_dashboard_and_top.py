@@ -35,7 +35,7 @@ async def start(serve, tmp_path):
 
     def traffic():
         web.handle("shop/db", 10, 503, route=ROUTE, refusals="throttled")
-        teller.handle("bank/accounts", 20)
+        teller.end("bank/accounts", "spiffe://cluster.local/ns/bank/sa/accounts", 20)
 
     world.run(20, traffic)
     url, _ = await serve(world.mesh())
@@ -70,6 +70,7 @@ async def test_top_prints_once_into_a_pipe_worst_first_and_escapes_stay_text(sta
     assert first.split()[:4] == ["shop/db", "failing", "5.0", "0.0%"]
     assert r"Throttling 100% on \x1b]0;owned\x07[red]\x9b2J  shop/guard-db" in first
     assert second.split()[:2] == ["bank/accounts", "healthy"]
+    assert (first.split()[5], second.split()[5]) == ("none", "all")
 
 
 async def test_top_prints_one_namespace_as_json(start):

@@ -8,7 +8,7 @@ import { isSick, linkTo } from "./selection.js";
 
 const LEAST_SCALE = 0.72; // below this the words are too small: scroll instead
 const MAX_LETTERS = 16;
-const LOCK_WIDTH = 14;
+const LOCK_WIDTH = 18;
 
 let centredOn;
 

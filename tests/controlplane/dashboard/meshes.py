@@ -9,6 +9,8 @@ from controlplane.dashboard.store import ReportStore
 from sidecar.policy.destination import Layer
 from sidecar.policy.manifest import PolicySpec
 from sidecar.telemetry.counters import Stats
+from sidecar.telemetry.observer import RequestEnded
+from sidecar.telemetry.recorder import StatsRecorder
 from sidecar.telemetry.report import INTERVAL, Reporter
 
 
@@ -37,6 +39,30 @@ class Pod:
             stats.observe(seconds)
         for table, key in tables.items():
             getattr(stats, table)[key] = getattr(stats, table).get(key, 0) + count
+        return stats
+
+    def end(self, service, identity, count=1, role="client", status=200, reason=""):
+        """Requests in which the other pod proved `identity`, as the recorder hears of them."""
+        stats = self.stats.route(role, service, "")
+        event = RequestEnded(
+            stats,
+            role,
+            service,
+            "default",
+            "10.0.0.9",
+            identity,
+            b"GET",
+            b"/",
+            False,
+            status,
+            False,
+            0.004,
+            1,
+            reason,
+            "",
+        )
+        for _ in range(count):
+            StatsRecorder(self.stats).on_request_ended(event)
         return stats
 
     def gauge(self, name, service, value, role="client"):

@@ -13,6 +13,7 @@ from controlplane.dashboard.local import pull_reports
 from controlplane.dashboard.reports import ReportingPod
 from controlplane.dashboard.store import ReportStore
 from tests.controlplane.dashboard.meshes import large, layer
+from tests.controlplane.dashboard.test_encryption import mid_upgrade
 from tests.needs import program
 from tests.processes import free_port, sidecar
 
@@ -117,3 +118,15 @@ async def test_200_services_by_keyboard_and_a_lost_connection(page, serve):
 
     await page.set_viewport_size({"width": 380, "height": 700})
     assert await page.evaluate("document.documentElement.scrollWidth") <= 380
+
+
+async def test_each_arrow_says_whether_it_is_encrypted_and_the_service_who_called(page, serve):
+    url, _ = await serve(mid_upgrade().mesh())
+    await page.goto(f"{url}/#service=shop/db")
+
+    for caller, words in (("orders", "encrypted"), ("web", "75% encrypted"), ("legacy", "plain text")):
+        lock = page.locator(f'#graph [data-key="shop/{caller} shop/db"] .lock')
+        await expect(lock).to_have_attribute("aria-label", words)
+    rows = page.locator("table.identities tbody tr")
+    await expect(rows.first.locator("td")).to_have_text(["batch/reports", "18", "18", "0"])
+    await expect(rows.filter(has_text="No identity")).to_have_count(1)
