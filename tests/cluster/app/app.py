@@ -1,5 +1,6 @@
 """A server and a client in one, which knows nothing of Spillway.
 
+8025  speaks first, and then echoes one line
 8080  echoes; the query sets `status` and `delay`, and `next` is a URL to call with the same trace
 8081  the same, on the pod's address only
 8082  the same, on 127.0.0.1 only
@@ -130,6 +131,23 @@ async def call_grpc(target, messages):
     return answers
 
 
+async def talk(host, port, line, greeted=False, lines=1):
+    """Sends a line, after the server's own if it is `greeted`. Returns the lines that it heard."""
+    async with asyncio.timeout(20):
+        reader, writer = await asyncio.open_connection(host, port)
+        heard = [await reader.readline()] if greeted else []
+        writer.write(f"{line}\r\n".encode())
+        heard += [await reader.readline() for _ in range(lines)]
+    writer.close()
+    return [each.decode().strip() for each in heard]
+
+
+async def greet(reader, writer):
+    writer.write(b"220 ready\r\n")
+    writer.write(await reader.readline())
+    writer.close()
+
+
 async def serve_grpc():
     import grpc
 
@@ -170,6 +188,7 @@ async def main():
     await loop.create_datagram_endpoint(Ledger, ("0.0.0.0", LEDGER_PORT))
     grpc_server = await serve_grpc() if "GRPC" in os.environ else None
     closable = await asyncio.start_server(lambda _, writer: writer.close(), port=8083)
+    await asyncio.start_server(greet, port=8025)
 
     async def close_port():
         closable.close()
@@ -179,7 +198,7 @@ async def main():
 
     async def obey(request):
         orders = {
-            each.__name__: each for each in (call, call_grpc, start_flow, stop_flow, close_port, served)
+            each.__name__: each for each in (call, call_grpc, talk, start_flow, stop_flow, close_port, served)
         }
         if request.method == "GET":
             return web.Response()
