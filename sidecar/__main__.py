@@ -4,7 +4,7 @@ import argparse
 import sys
 
 from sidecar.admin.wait import wait_for_port
-from sidecar.intercept import rules
+from sidecar.intercept import rules, waiter
 from sidecar.intercept.addresses import own_addresses
 
 
@@ -12,11 +12,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m sidecar", description=__doc__)
     commands = parser.add_subparsers(dest="command", required=True)
     init = commands.add_parser("init", help="redirect this network namespace's TCP to the proxy")
-    init.add_argument("--user", type=int, required=True, help="the proxy's user id")
-    init.add_argument("--group", type=int, required=True, help="the proxy's group id")
-    init.add_argument("--skip-inbound-ports", type=rules.parse_ports, default=[])
-    init.add_argument("--skip-outbound-ports", type=rules.parse_ports, default=[])
-    init.add_argument("--skip-outbound-ranges", type=rules.parse_networks, default=[])
+    awaiting = commands.add_parser(waiter.COMMAND, help="return when the node agent has done the same")
+    awaiting.add_argument("--revision", type=int, required=True, help="of the rules")
+    for each in init, awaiting:  # the agent reads these from the pod's spec
+        each.add_argument("--user", type=int, required=True, help="the proxy's user id")
+        each.add_argument("--group", type=int, required=True, help="the proxy's group id")
+        each.add_argument("--skip-inbound-ports", type=rules.parse_ports, default=[])
+        each.add_argument("--skip-outbound-ports", type=rules.parse_ports, default=[])
+        each.add_argument("--skip-outbound-ranges", type=rules.parse_networks, default=[])
     proxy = commands.add_parser("proxy", help="serve the redirected connections")
     proxy.add_argument("--control-plane", required=True, metavar="HOST:PORT")
     proxy.add_argument("--log-level", default="info", choices=["debug", "info", "warning", "error"])
@@ -28,6 +31,8 @@ def main() -> None:
     try:
         if command == "init":
             rules.load(rules.ruleset(addresses=own_addresses(), **options))
+        elif command == waiter.COMMAND:
+            waiter.wait_for_rules()
         elif command == "wait":
             wait_for_port(rules.ADMIN_PORT)
         else:

@@ -43,7 +43,17 @@ identity:
 
 # A DaemonSet that sets up interception, so that injected pods meet the `restricted` Pod Security level.
 nodeAgent:
+  # The release's namespace must then allow privileged pods. After switching it off, recreate the pods
+  # that were injected while it was on: they could not start again after a reboot.
   enabled: false
+  # Memory does not grow with traffic. A CPU limit slows the start of pods.
+  resources:
+    requests: {cpu: 10m, memory: 32Mi}
+    limits: {memory: 128Mi}
+  # No injected pod starts on a node whose agent has been evicted.
+  priorityClassName: system-node-critical
+  # It runs on every Linux node, whatever its taints. Keep it only from those that run no injected pod.
+  affinity: {}
 
 # Needed only for rate limits with `scope: Global`. Use one of the two.
 redis:

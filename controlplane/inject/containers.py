@@ -8,11 +8,11 @@ from controlplane.inject.probes import Json, kubelet_get
 from controlplane.inject.settings import SidecarSettings, Template
 from controlplane.inject.users import Users
 from sidecar.admin.declared import DRAIN_PATH, HELLO_PATH, PROBE_TABLE, Probe
-from sidecar.intercept import environment
-from sidecar.intercept.rules import ADMIN_PORT
+from sidecar.intercept import environment, waiter
+from sidecar.intercept.rules import ADMIN_PORT, REVISION
 from sidecar.policy.push import AUDIENCE
 
-INIT: Final = "spillway-init"
+INIT: Final = waiter.NAME
 PROXY: Final = "spillway"
 PROXY_GROUP: Final = 15006
 _TOKEN, _STATE = "spillway-token", "spillway-state"
@@ -30,6 +30,7 @@ class Installation:
     ca_bundle: str
     control_plane_ip: str = ""  # only for a pod that cannot look it up
     fail_closed: bool = False  # the pod's namespace has access control
+    node_agent: bool = False
 
     @property
     def host(self) -> str:
@@ -42,10 +43,14 @@ def init_container(installation: Installation, settings: SidecarSettings, users:
         "--skip-outbound-ports": settings.skip_outbound_ports,
         "--skip-outbound-ranges": settings.skip_outbound_ranges,
     }
-    arguments = ["init", f"--user={users.proxy}", f"--group={PROXY_GROUP}"]
+    arguments = [f"--user={users.proxy}", f"--group={PROXY_GROUP}"]
     arguments += [f"{flag}={','.join(map(str, entries))}" for flag, entries in skips.items() if entries]
+    if settings.node_agent:
+        # As the proxy's user, since that is whom the rules are proved for.
+        arguments = [waiter.COMMAND, f"--revision={REVISION}", *arguments]
+        return _container(INIT, installation, settings, arguments, users.proxy, PROXY_GROUP)
     container = _container(
-        INIT, installation, settings, arguments, users.init, PROXY_GROUP if users.init else 0
+        INIT, installation, settings, ["init", *arguments], users.init, PROXY_GROUP if users.init else 0
     )
     if users.init:
         container["command"] = [*_KEEPING_NET_ADMIN, *_SIDECAR]

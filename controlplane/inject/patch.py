@@ -6,7 +6,7 @@ from typing import Final
 
 from controlplane.inject.containers import INIT, PROXY, Installation, init_container, proxy_container, volumes
 from controlplane.inject.probes import Json, redirect_probes
-from controlplane.inject.settings import PREFIX, InjectionError, read_settings
+from controlplane.inject.settings import PREFIX, InjectionError, SidecarSettings, read_settings
 from controlplane.inject.users import choose_users
 from sidecar.admin.declared import PROBE_TABLE
 from sidecar.intercept import environment
@@ -69,9 +69,12 @@ def injection_patch(
     `namespace` is its metadata, if that could be read. `new_key` is a random word, by which the sidecar will
     know the kubelet.
     """
-    _check(pod, (namespace or {}).get("labels", {}))
+    _check(pod)
+    settings = _settings_for(pod, installation)
+    if not settings.node_agent:
+        _check_net_admin_is_allowed((namespace or {}).get("labels", {}), installation)
     injected = copy.deepcopy(pod)
-    _add_containers(injected, namespace, installation, new_key)
+    _add_containers(injected, namespace, installation, settings, new_key)
     _add_metadata(injected["metadata"])
     return [
         {"op": "add", "path": f"/{part}/{field}", "value": value}
@@ -81,17 +84,10 @@ def injection_patch(
     ]
 
 
-def _check(pod: Json, namespace_labels: Mapping[str, str]) -> None:
+def _check(pod: Json) -> None:
     wish = pod["metadata"].get("labels", {}).get(INJECT_LABEL, "enabled")
     if wish != "enabled":
         raise InjectionError(f"label {INJECT_LABEL} is {wish!r}; it must be enabled or disabled")
-    level = namespace_labels.get(_ENFORCE_LABEL)
-    if level in ("baseline", "restricted"):
-        raise InjectionError(
-            f"the namespace enforces the {level} Pod Security level, which forbids the NET_ADMIN capability "
-            f"that {INIT} needs to redirect traffic. Label the namespace {_ENFORCE_LABEL}=privileged "
-            f"(warn and audit can stay {level}), or {_OPT_OUT}"
-        )
     for container in pod["spec"].get("containers", []):
         if container["name"] in (INIT, PROXY):
             raise InjectionError(f"the sidecar needs the container name {container['name']}; rename yours")
@@ -104,12 +100,32 @@ def _check(pod: Json, namespace_labels: Mapping[str, str]) -> None:
                 )
 
 
-def _add_containers(pod: Json, namespace: Json | None, installation: Installation, new_key: str) -> None:
-    spec = pod["spec"]
+def _check_net_admin_is_allowed(namespace_labels: Mapping[str, str], installation: Installation) -> None:
+    level = namespace_labels.get(_ENFORCE_LABEL)
+    if level in ("baseline", "restricted"):
+        remedy = (
+            f"Remove the annotation {PREFIX}node-agent"
+            if installation.node_agent
+            else "Set nodeAgent.enabled=true in Spillway's chart"
+        )
+        raise InjectionError(
+            f"the namespace enforces the {level} Pod Security level, which forbids the NET_ADMIN capability "
+            f"that {INIT} needs to redirect traffic. {remedy}, and it needs none. Or label the namespace "
+            f"{_ENFORCE_LABEL}=privileged (warn and audit can stay {level}), or {_OPT_OUT}"
+        )
+
+
+def _settings_for(pod: Json, installation: Installation) -> SidecarSettings:
     template = installation.template
-    if spec.get("resources"):  # the pod has one budget, which the sidecar's defaults might exceed
+    if pod["spec"].get("resources"):  # the pod has one budget, which the sidecar's defaults might exceed
         template = template.model_copy(update={"resources": {}})
-    settings = read_settings(template, pod["metadata"].get("annotations", {}))
+    return read_settings(template, pod["metadata"].get("annotations", {}), installation.node_agent)
+
+
+def _add_containers(
+    pod: Json, namespace: Json | None, installation: Installation, settings: SidecarSettings, new_key: str
+) -> None:
+    spec = pod["spec"]
     earlier = {container["name"]: container for container in spec.get("initContainers", [])}
     variables = {each["name"]: each.get("value") for each in earlier.get(PROXY, {}).get("env", [])}
     key = variables.get(environment.KEY) or new_key

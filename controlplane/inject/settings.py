@@ -28,6 +28,7 @@ ANNOTATIONS: Final = (
     "skip-outbound-ranges",
     "access-log",
     "log-level",
+    "node-agent",
     *_RESOURCES,
 )
 _UNITS: Final = {
@@ -63,12 +64,15 @@ class SidecarSettings:
     resources: Resources
     log_level: str
     access_log: bool
+    node_agent: bool  # it loads the pod's rules, and the init container only waits
 
     def intercepts(self, port: int) -> bool:
         return not any(span.first <= port <= span.last for span in self.skip_inbound_ports)
 
 
-def read_settings(template: Template, annotations: Mapping[str, str]) -> SidecarSettings:
+def read_settings(
+    template: Template, annotations: Mapping[str, str], has_node_agent: bool = False
+) -> SidecarSettings:
     ours = {key.removeprefix(PREFIX): text for key, text in annotations.items() if key.startswith(PREFIX)}
     for name in ours.keys() - ANNOTATIONS:
         if name == "inject":
@@ -88,13 +92,18 @@ def read_settings(template: Template, annotations: Mapping[str, str]) -> Sidecar
             resources.setdefault(kind, {})[resource] = ours[name]
     _check_resources(resources)
     levels = {level: level for level in ("debug", "info", "warning", "error")}
+    boolean = _one_of({"true": True, "false": False})
+    node_agent = read("node-agent", boolean, has_node_agent)
+    if node_agent and not has_node_agent:
+        raise InjectionError(f"annotation {PREFIX}node-agent: the chart's nodeAgent.enabled is off")
     return SidecarSettings(
         skip_inbound_ports=read("skip-inbound-ports", parse_ports, []),
         skip_outbound_ports=read("skip-outbound-ports", parse_ports, []),
         skip_outbound_ranges=read("skip-outbound-ranges", parse_networks, []),
         resources=resources,
         log_level=read("log-level", _one_of(levels), template.log_level),
-        access_log=read("access-log", _one_of({"true": True, "false": False}), template.access_log),
+        access_log=read("access-log", boolean, template.access_log),
+        node_agent=node_agent,
     )
 
 

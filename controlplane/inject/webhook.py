@@ -21,11 +21,13 @@ from controlplane.kube.api import ApiError
 from controlplane.metrics import ADMISSIONS
 
 TEMPLATE_VARIABLE: Final = "SPILLWAY_INJECT_TEMPLATE"
+NODE_AGENT_VARIABLE: Final = "SPILLWAY_NODE_AGENT"
 _LOOKUP_SECONDS: Final = 2
 
 
 def make_handler(control_plane: ControlPlane) -> Handler:
     template = Template.model_validate_json(os.environ[TEMPLATE_VARIABLE])
+    node_agent = os.environ.get(NODE_AGENT_VARIABLE) == "true"
 
     async def namespace_metadata(name: str) -> Json | None:
         try:
@@ -44,6 +46,7 @@ def make_handler(control_plane: ControlPlane) -> Handler:
             control_plane.address,
             control_plane.ca_bundle(),
             fail_closed=control_plane.may_enforce_access(namespace),
+            node_agent=node_agent,
         )
         try:
             if lacks_cluster_dns(pod):

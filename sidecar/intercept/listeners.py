@@ -6,37 +6,23 @@ import socket
 from typing import Final
 
 from sidecar.config.values import Address
-from sidecar.intercept.rules import INBOUND_PORT, OUTBOUND_PORT, SOURCE_REWRITE_MARK
+from sidecar.intercept.proof import rules_are_loaded
+from sidecar.intercept.rules import INBOUND_PORT, OUTBOUND_PORT
 
 _SO_ORIGINAL_DST: Final = 80  # linux/netfilter_ipv4.h; IP6T_SO_ORIGINAL_DST is the same
-_PRETENDED_CALLER: Final = "127.0.0.2"
-_PROOF_SECONDS: Final = 2.0
 
 
 class ListeningSockets:
     """Binds at once, so that early connections wait in the kernel until the sidecar listens."""
 
     def __init__(self) -> None:
-        _prove_swap()
+        # Without them, what is meant for the application would be sent back to its caller.
+        if not rules_are_loaded():
+            raise OSError(
+                "this pod's nftables rules are missing, or are for another user or release: recreate the pod"
+            )
         self.outbound = _bind("127.0.0.1", "::1", OUTBOUND_PORT)
         self.inbound = _bind("0.0.0.0", "::", INBOUND_PORT)
-
-
-def _prove_swap() -> None:
-    """Without the rules, what is meant for the application would be sent back to its caller."""
-    with socket.create_server(("127.0.0.1", 0)) as listener, socket.socket() as probe:
-        listener.settimeout(_PROOF_SECONDS)
-        probe.settimeout(_PROOF_SECONDS)
-        probe.setsockopt(socket.SOL_SOCKET, socket.SO_PRIORITY, SOURCE_REWRITE_MARK)
-        probe.bind(("127.0.0.1", 0))
-        if probe.connect_ex((_PRETENDED_CALLER, listener.getsockname()[1])) == 0:
-            connection, peer = listener.accept()
-            connection.close()
-            if peer[0] == _PRETENDED_CALLER:
-                return
-    raise OSError(
-        "this pod's nftables rules are missing, or are for another user or release: recreate the pod"
-    )
 
 
 def _bind(ipv4: str, ipv6: str, port: int) -> list[socket.socket]:

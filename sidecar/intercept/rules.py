@@ -14,6 +14,10 @@ MAX_SKIPS: Final = 256  # entries in one list
 # The proxy dials its caller's address with this socket priority, which takes no capability to set. The rules
 # then swap the two addresses, so that the connection reaches the application from its real caller.
 SOURCE_REWRITE_MARK: Final = 5
+# A pod tells the node agent which rules its sidecar needs. When a change would not suit the sidecars of an
+# earlier release, raise this, and have the agent go on building the earlier rules for them.
+REVISION: Final = 1
+_LOAD_SECONDS: Final = 60
 
 IpAddress = ipaddress.IPv4Address | ipaddress.IPv6Address
 Network = ipaddress.IPv4Network | ipaddress.IPv6Network
@@ -124,8 +128,19 @@ def ruleset(
     return "\n".join([*lines, "}", ""])
 
 
-def load(script: str) -> None:
-    result = subprocess.run(["nft", "-f", "-"], input=script, text=True, capture_output=True)
+def load(script: str, prefix: Sequence[str] = (), descriptors: Sequence[int] = ()) -> None:
+    """`prefix` is a command that runs `nft` in another network namespace, and is handed the `descriptors`."""
+    try:
+        result = subprocess.run(
+            [*prefix, "nft", "-f", "-"],
+            input=script,
+            text=True,
+            capture_output=True,
+            pass_fds=descriptors,
+            timeout=_LOAD_SECONDS,
+        )
+    except subprocess.TimeoutExpired:
+        raise TimeoutError(f"nft did not load the rules within {_LOAD_SECONDS} s") from None
     if result.returncode:
         raise OSError(
             "nft could not load the rules. It needs root with NET_ADMIN, and Linux 5.2 or newer with "

@@ -47,6 +47,7 @@ def test_bad_annotation_is_refused_with_the_cause(mesh):
 def test_pod_security_refusal_names_the_cause_and_the_way_to_run(restricted):
     refusal = restricted.dry_run(pod("a"))
     assert "NET_ADMIN" in refusal
+    assert "nodeAgent.enabled=true" in refusal
     assert f"{ENFORCE}=privileged" in refusal
 
 

@@ -28,7 +28,16 @@ app.kubernetes.io/component: {{ . }}
 {{- .Values.image.repository }}:{{ $tag | default .Chart.AppVersion }}
 {{- end }}
 
-{{/* What the chart's own pods share. They pass the restricted Pod Security level. */}}
+{{- define "spillway.pullSecrets" -}}
+{{- with .Values.image.pullSecrets }}
+imagePullSecrets:
+  {{- range . }}
+  - name: {{ quote . }}
+  {{- end }}
+{{- end }}
+{{- end }}
+
+{{/* What the chart's Deployments share. They pass the restricted Pod Security level. */}}
 {{- define "spillway.podSpec" -}}
 enableServiceLinks: false
 securityContext:
@@ -39,12 +48,7 @@ securityContext:
   runAsGroup: 65532
   {{- end }}
   seccompProfile: {type: RuntimeDefault}
-{{- with .Values.image.pullSecrets }}
-imagePullSecrets:
-  {{- range . }}
-  - name: {{ quote . }}
-  {{- end }}
-{{- end }}
+{{- include "spillway.pullSecrets" . }}
 {{- with .Values.controlPlane.priorityClassName }}
 priorityClassName: {{ quote . }}
 {{- end }}

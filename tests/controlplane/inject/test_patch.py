@@ -1,5 +1,6 @@
 import copy
 import json
+from dataclasses import replace
 
 import pytest
 
@@ -11,6 +12,7 @@ RESOURCES = {"requests": {"cpu": "50m", "memory": "64Mi"}, "limits": {"memory": 
 INSTALLATION = Installation(
     Template(image="spillway:1", resources=RESOURCES), "spillway.system.svc:443", "PEM"
 )
+WITH_AGENT = replace(INSTALLATION, node_agent=True)
 
 
 def pod(annotations=None, spec=None, **container):
@@ -219,6 +221,7 @@ def test_annotations_set_skips_resources_and_logs():
         (pod({"memory-limit": "128m"}), "cannot run in 128m"),
         (pod({"memory-request": "1Gi"}), "is above its limit, 256Mi"),
         (pod({"access-log": "yes"}), "'yes' is not one of true, false"),
+        (pod({"node-agent": "true"}), "nodeAgent.enabled is off"),
         (pod(name="spillway"), "needs the container name spillway"),
         (pod(ports=[{"containerPort": 15090}]), "app uses port 15090"),
         (pod() | {"metadata": {"labels": {"spillway.dev/inject": "true"}}}, "must be enabled or disabled"),
@@ -231,9 +234,36 @@ def test_refusal_names_the_cause(body, cause):
 
 @pytest.mark.parametrize("level", ["baseline", "restricted"])
 def test_pod_security_refusal_says_how_to_run(level):
-    with pytest.raises(InjectionError, match=f"{level} Pod Security.*NET_ADMIN.*enforce=privileged"):
+    remedies = r"nodeAgent\.enabled=true.*enforce=privileged"
+    with pytest.raises(InjectionError, match=f"{level} Pod Security.*NET_ADMIN.*{remedies}"):
         inject(pod(), {"labels": {"pod-security.kubernetes.io/enforce": level}})
     assert ours(inject(pod(), {"labels": {"pod-security.kubernetes.io/warn": level}}))
+
+
+RESTRICTED = {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}}
+
+
+@pytest.mark.parametrize(("namespace", "user"), [({}, 15001), (openshift("1000660000/10000"), 1000669999)])
+def test_with_the_node_agent_the_init_container_has_no_more_rights_than_the_proxy(namespace, user):
+    init, proxy = ours(inject(pod({"skip-inbound-ports": "25"}), namespace | RESTRICTED, WITH_AGENT))
+    assert init["securityContext"] == proxy["securityContext"]
+    assert init["securityContext"]["capabilities"] == {"drop": ["ALL"]}
+    assert init["command"] == ["python", "-m", "sidecar"]
+    assert init["args"][0] == "await-rules"
+    assert {f"--user={user}", "--skip-inbound-ports=25"} <= set(init["args"])
+
+
+def test_copy_of_a_pod_follows_the_node_agents_switch():
+    without, with_agent = inject(pod()), inject(pod(), installation=WITH_AGENT)
+    assert inject(without, installation=WITH_AGENT) == with_agent
+    assert inject(with_agent) == without
+
+
+def test_pod_can_keep_the_privileged_init_container_where_that_is_allowed():
+    body = pod({"node-agent": "false"})
+    assert ours(inject(body, installation=WITH_AGENT)) == ours(inject(pod()))
+    with pytest.raises(InjectionError, match=r"Remove the annotation spillway\.dev/node-agent"):
+        inject(body, RESTRICTED, WITH_AGENT)
 
 
 def test_applications_own_scrape_annotations_are_kept():
