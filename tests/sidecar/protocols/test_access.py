@@ -113,7 +113,9 @@ def test_an_open_tunnel_that_could_reach_a_newly_closed_route_is_ended(wires, of
         assert_reset(client)
 
 
-FORGED = b"X-Spillway-Caller: a\r\nx_spillway_CALLER:b\r\nA: b\r\nx-spillway-caller: c\r\nX.Spillway.Caller:\r\n"
+FORGED = (
+    b"X-Spillway-Caller: a\r\nx_spillway_CALLER:b\r\nA: b\r\nx-spillway-caller: c\r\nX.Spillway.Caller:\r\n"
+)
 CHUNKED = b"POST / HTTP/1.1\r\nTransfer-Encoding: chunked\r\n%b\r\n2\r\nhi\r\n0\r\n%b\r\n"
 
 
@@ -130,7 +132,13 @@ def test_a_server_with_no_policy_removes_the_caller_from_head_and_trailers(wires
 
 
 @pytest.mark.parametrize(
-    "line", ["x-spillway-caller : a", " x-spillway-caller: a", "A: b\rx-spillway-caller: a", "A: b\nx-spillway-caller: a"]
+    "line",
+    [
+        "x-spillway-caller : a",
+        " x-spillway-caller: a",
+        "A: b\rx-spillway-caller: a",
+        "A: b\nx-spillway-caller: a",
+    ],
 )
 def test_a_malformed_spelling_of_the_header_is_refused(wires, line):
     wire = wires({"server": HERE}, role="server")

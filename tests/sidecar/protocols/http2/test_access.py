@@ -6,7 +6,12 @@ from tests.sidecar.protocols.http2.peer import GRPC, OK, line
 
 NOBODY = {"access": {"allow": []}}
 ADMIN_CLOSED = {"server": {}, "routes": [{"name": "a", "match": {"pathPrefix": "/admin"}, "server": NOBODY}]}
-FORGED = [(b"x-spillway-caller", b"a"), (b"a", b"b"), (b"x_spillway_caller", b"b"), (b"x-spillway-caller", b"c")]
+FORGED = [
+    (b"x-spillway-caller", b"a"),
+    (b"a", b"b"),
+    (b"x_spillway_caller", b"b"),
+    (b"x-spillway-caller", b"c"),
+]
 
 
 def connect(path, protocol):
