@@ -187,6 +187,11 @@ class Call(RequestSink, AdmissionListener, AttemptListener):
     def on_attempt_failed(self, attempt: Attempt, failure: Failure, now: float) -> None:
         retries = self._retries
         self._sent = self._sent or attempt.sent
+        if failure.is_final and failure.response is not None:
+            retries.next_at = NEVER
+            self._tell_shadow(failure, now)
+            self.on_response_head(attempt, failure.response, now)
+            return
         rival = self._hedge if attempt is self._attempt else self._attempt
         self._attempt, self._hedge, retries.next_at = rival, None, NEVER
         if attempt.is_hedge and (failure.outcome == REFUSED or failure.unsent) and not attempt.sent:

@@ -34,6 +34,7 @@ class Failure:
         self.response: Response | None = None
         self.retry_after = 0.0
         self.forbids_retry = False
+        self.is_final = False  # the caller gets this response, whatever a hedge or a fallback might bring
         self.unsent = False  # the server's sidecar says that its application never saw the request
         self.by_key = False  # refused by a limit on the request's own key
         self.cause = NO_CAUSE  # why the connection failed, if it did
@@ -74,8 +75,9 @@ def of_response(response: Response, status: int) -> Failure | None:
         failure = Failure(outcome, UPSTREAM_ERROR if status >= 500 else None, status)
     elif reason is UPSTREAM_ERROR:
         failure = Failure(ERROR, reason, status)
-    elif reason is FORBIDDEN:  # it says nothing about the destination, and nothing may answer in its place
+    elif reason is FORBIDDEN:  # it says nothing about the destination
         failure = Failure(REFUSED, None, status)
+        failure.is_final = True
     else:
         failure = Failure(SHED if reason.status in (429, 503) else UNAVAILABLE, reason, status)
         if reason is RATE_LIMITED and response.header(SCOPE_HEADER) == b"key":

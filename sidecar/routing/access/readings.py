@@ -11,6 +11,8 @@ MAX_OVERRIDES: Final = 4  # of a request's method and path; with more, it counts
 
 _METHOD_HEADERS: Final = frozenset((b"x-http-method-override", b"x-http-method", b"x-method-override"))
 _PATH_HEADERS: Final = frozenset((b"x-original-url", b"x-rewrite-url"))
+_ORIGIN_HEADERS: Final = frozenset((b"host", b"x-forwarded-host", b"x-forwarded-proto"))
+_ENDS_ORIGIN: Final = re.compile(rb"[/\\?#]")
 _METHOD_PARAMETER: Final = re.compile(rb"[?&;][ +]*+[_.]method=([^&;#]*+)")  # PHP reads a dot as _
 _AS_HYPHENS: Final = re.sub(rb"[^0-9a-z]", b"-", bytes(range(256)))
 
@@ -28,12 +30,13 @@ class Readings:
         self.authority = authority_of(request.target)
         targets = [request.target]
         for name, value in self.fields:
-            if name == b"upgrade":  # an offer that is not `exclusive` is withdrawn where access is enforced
-                self.is_opaque = self.is_opaque or (request.exclusive and value.lower() != b"websocket")
-            elif name.startswith(b"x") and folded(name) in _METHOD_HEADERS:
+            key = folded(name)
+            if key in _METHOD_HEADERS:
                 self.methods += [each.strip().upper() for each in value.split(b",", MAX_OVERRIDES)]
-            elif name.startswith(b"x") and folded(name) in _PATH_HEADERS:
+            elif key in _PATH_HEADERS:
                 targets.append(value)
+            elif _hides_path(key, value, request):
+                self.is_opaque = True
         query = request.target.find(b"?")
         if query >= 0:
             named = _METHOD_PARAMETER.findall(unquote_to_bytes(request.target[query:]))
@@ -49,3 +52,11 @@ def _is_tunnel(request: Request) -> bool:
     if request.method.upper() != b"CONNECT":
         return False
     return request.protocol != HTTP2 or request.header(b":protocol") != b"websocket"
+
+
+def _hides_path(name: bytes, value: bytes, request: Request) -> bool:
+    if name in _ORIGIN_HEADERS:  # some servers paste these before the path, and parse the whole as a URL
+        return not value or _ENDS_ORIGIN.search(value) is not None
+    if name == b"upgrade":  # an offer that is not `exclusive` is withdrawn where access is enforced
+        return request.exclusive and value.lower() != b"websocket"
+    return name == b"script-name" or name == b"path-info"  # gunicorn takes these for CGI's variables

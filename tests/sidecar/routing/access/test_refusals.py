@@ -65,6 +65,24 @@ def test_the_callers_guards_pass_it_on_and_learn_nothing(grpc):
     stage.assert_all_given_back()
 
 
+@pytest.mark.parametrize("refused", [0, 1], ids=["the first attempt", "its hedge"])
+def test_it_ends_a_hedged_call(refused):
+    stage = Stage({"client": {"hedge": {"after": "10ms", "budgetPercent": 100}, **FALLBACK}}, pods=2)
+    client = stage.settle(seconds=0.1)
+    client.sendings[refused].respond(403, FORBIDDEN)
+    assert (client.status, client.sendings[1 - refused].cancelled) == (403, True)
+    stage.assert_all_given_back()
+
+
+def test_no_fixed_answer_hides_the_refusal_of_a_fallback_service():
+    stage = Stage({"client": FALLBACK})
+    client = stage.ask()
+    client.sendings[0].respond(503)
+    client.sendings[1].respond(403, FORBIDDEN)
+    assert client.status == 403
+    stage.assert_all_given_back()
+
+
 def test_a_caller_that_was_shut_out_loses_its_stale_answer():
     stage = Stage({"client": {"fallback": {"stale": {}}}})
     statuses = []

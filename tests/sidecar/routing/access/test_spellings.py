@@ -237,6 +237,16 @@ def test_closing_get_closes_head_and_opening_head_opens_only_that():
     assert served.lets_in("", method="HEAD") and not served.lets_in("")
 
 
+@pytest.mark.parametrize(
+    "line",
+    ["Host: a/admin?", "Host: a\\admin#", "Host:", "X-Forwarded-Host: a/admin?", "SCRIPT_NAME: /public"],
+)
+def test_a_header_that_could_shift_the_path_needs_a_caller_that_is_allowed_everywhere(line):
+    served = Served(PUBLIC_OPEN)
+    assert not served.lets_in(ORDERS, "/public/admin", line) and served.lets_in(ADMIN, "/public/admin", line)
+    assert served.lets_in(ORDERS, "/public/admin", "Host: [::1]:80", "X-Forwarded-Host: a, b")
+
+
 @pytest.mark.parametrize("name", ["X-Original-URL", "x_rewrite_url"])
 def test_a_header_that_replaces_the_path_counts(name):
     served = Served(PUBLIC_OPEN)
