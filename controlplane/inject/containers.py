@@ -8,11 +8,11 @@ from controlplane.inject.probes import Json, kubelet_get
 from controlplane.inject.settings import SidecarSettings, Template
 from controlplane.inject.users import Users
 from sidecar.admin.declared import DRAIN_PATH, HELLO_PATH, PROBE_TABLE, Probe
-from sidecar.intercept import environment
-from sidecar.intercept.rules import ADMIN_PORT
+from sidecar.intercept import environment, waiter
+from sidecar.intercept.rules import ADMIN_PORT, REVISION
 from sidecar.policy.push import AUDIENCE
 
-INIT: Final = "spillway-init"
+INIT: Final = waiter.NAME
 PROXY: Final = "spillway"
 PROXY_GROUP: Final = 15006
 _TOKEN, _STATE = "spillway-token", "spillway-state"
@@ -29,6 +29,8 @@ class Installation:
     control_plane: str
     ca_bundle: str
     control_plane_ip: str = ""  # only for a pod that cannot look it up
+    fail_closed: bool = False  # the pod's namespace has access control
+    node_agent: bool = False
 
     @property
     def host(self) -> str:
@@ -41,10 +43,14 @@ def init_container(installation: Installation, settings: SidecarSettings, users:
         "--skip-outbound-ports": settings.skip_outbound_ports,
         "--skip-outbound-ranges": settings.skip_outbound_ranges,
     }
-    arguments = ["init", f"--user={users.proxy}", f"--group={PROXY_GROUP}"]
+    arguments = [f"--user={users.proxy}", f"--group={PROXY_GROUP}"]
     arguments += [f"{flag}={','.join(map(str, entries))}" for flag, entries in skips.items() if entries]
+    if settings.node_agent:
+        # As the proxy's user, since that is whom the rules are proved for.
+        arguments = [waiter.COMMAND, f"--revision={REVISION}", *arguments]
+        return _container(INIT, installation, settings, arguments, users.proxy, PROXY_GROUP)
     container = _container(
-        INIT, installation, settings, arguments, users.init, PROXY_GROUP if users.init else 0
+        INIT, installation, settings, ["init", *arguments], users.init, PROXY_GROUP if users.init else 0
     )
     if users.init:
         container["command"] = [*_KEEPING_NET_ADMIN, *_SIDECAR]
@@ -70,7 +76,9 @@ def proxy_container(
         # Kubernetes expands $(NAME) and $$ in a variable's value.
         environment.PROBES: table.replace("$", "\\u0024"),
     }
-    container = _container(PROXY, installation, settings, arguments, user, PROXY_GROUP) | {
+    if installation.fail_closed:
+        variables[environment.FAIL_CLOSED] = "1"
+    return _container(PROXY, installation, settings, arguments, user, PROXY_GROUP) | {
         "restartPolicy": "Always",
         "env": [{"name": name, "value": value} for name, value in variables.items()],
         "ports": [{"name": "spillway-admin", "containerPort": ADMIN_PORT, "protocol": "TCP"}],
@@ -78,6 +86,14 @@ def proxy_container(
             {"name": _TOKEN, "mountPath": environment.TOKEN_FOLDER, "readOnly": True},
             {"name": _STATE, "mountPath": environment.STATE_FOLDER},
         ],
+        # Fails until the sidecar has a certificate, and shows it the kubelet's address. Once passed it never
+        # fails: a busy sidecar that took its pod out of the Service would move the overload to the others.
+        "readinessProbe": {
+            "httpGet": kubelet_get(HELLO_PATH, key),
+            "periodSeconds": 2,
+            "timeoutSeconds": 5,
+            "failureThreshold": 2**31 - 1,
+        },
         "livenessProbe": {
             "httpGet": {"path": "/live", "port": ADMIN_PORT},
             "periodSeconds": 10,
@@ -91,16 +107,6 @@ def proxy_container(
             "preStop": {"httpGet": kubelet_get(DRAIN_PATH, key)},
         },
     }
-    if any(probe.in_place for probe in probes.values()):
-        # Shows the sidecar the kubelet's address. Once passed it never fails: a busy sidecar that took its
-        # pod out of the Service would move the overload to the other pods.
-        container["readinessProbe"] = {
-            "httpGet": kubelet_get(HELLO_PATH, key),
-            "periodSeconds": 5,
-            "timeoutSeconds": 5,
-            "failureThreshold": 1_000_000,
-        }
-    return container
 
 
 def volumes() -> list[Json]:

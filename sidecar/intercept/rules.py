@@ -14,6 +14,10 @@ MAX_SKIPS: Final = 256  # entries in one list
 # The proxy dials its caller's address with this socket priority, which takes no capability to set. The rules
 # then swap the two addresses, so that the connection reaches the application from its real caller.
 SOURCE_REWRITE_MARK: Final = 5
+# A pod tells the node agent which rules its sidecar needs. When a change would not suit the sidecars of an
+# earlier release, raise this, and have the agent go on building the earlier rules for them.
+REVISION: Final = 1
+_LOAD_SECONDS: Final = 60
 
 IpAddress = ipaddress.IPv4Address | ipaddress.IPv6Address
 Network = ipaddress.IPv4Network | ipaddress.IPv6Network
@@ -75,18 +79,7 @@ def ruleset(
     """
     proxy = f"meta skuid {user} meta skgid {group}"
     swapped = f"{proxy} meta priority 0:{SOURCE_REWRITE_MARK} meta l4proto tcp"
-    outbound = [
-        "type nat hook output priority -100",
-        *(f"{swapped} dnat {ip} to {ip} saddr" for ip in _FAMILIES.values()),
-        f"{proxy} return",
-        'oifname "lo" return',
-        "ip6 daddr fe80::/10 return",  # the original destination would lose its interface
-        *(f"tcp dport {ports} return" for ports in skip_outbound_ports),
-        *(f"{_FAMILIES[net.version]} daddr {net} return" for net in skip_outbound_ranges),
-        f"meta l4proto tcp redirect to :{OUTBOUND_PORT}",
-    ]
-    inbound = [
-        "type nat hook prerouting priority -100",
+    to_inbound_listener = [
         *(f"tcp dport {ports} return" for ports in (*PROXY_PORTS, *skip_inbound_ports)),
         # A redirect comes before the kernel checks the address. For any address but the pod's, a neighbour
         # could have the proxy dial localhost, or another host.
@@ -95,6 +88,20 @@ def ruleset(
             for address in addresses
         ),
     ]
+    outbound = [
+        "type nat hook output priority -100",
+        *(f"{swapped} dnat {ip} to {ip} saddr" for ip in _FAMILIES.values()),
+        # A proxy that picks its own pod as the endpoint is a caller like any other. This cannot loop, since
+        # its dial to the application is swapped, above.
+        f"{proxy} jump to_inbound_listener",
+        f"{proxy} return",
+        'oifname "lo" return',
+        "ip6 daddr fe80::/10 return",  # the original destination would lose its interface
+        *(f"tcp dport {ports} return" for ports in skip_outbound_ports),
+        *(f"{_FAMILIES[net.version]} daddr {net} return" for net in skip_outbound_ranges),
+        f"meta l4proto tcp redirect to :{OUTBOUND_PORT}",
+    ]
+    inbound = ["type nat hook prerouting priority -100", "jump to_inbound_listener"]
     from_caller = [
         "type nat hook postrouting priority 100",
         *(f"{swapped} snat {ip} to ct original {ip} daddr" for ip in _FAMILIES.values()),
@@ -109,6 +116,7 @@ def ruleset(
     ]
     lines = ["add table inet spillway", "flush table inet spillway", "table inet spillway {"]
     chains = {
+        "to_inbound_listener": to_inbound_listener,
         "outbound": outbound,
         "inbound": inbound,
         "from_caller": from_caller,
@@ -120,8 +128,19 @@ def ruleset(
     return "\n".join([*lines, "}", ""])
 
 
-def load(script: str) -> None:
-    result = subprocess.run(["nft", "-f", "-"], input=script, text=True, capture_output=True)
+def load(script: str, prefix: Sequence[str] = (), descriptors: Sequence[int] = ()) -> None:
+    """`prefix` is a command that runs `nft` in another network namespace, and is handed the `descriptors`."""
+    try:
+        result = subprocess.run(
+            [*prefix, "nft", "-f", "-"],
+            input=script,
+            text=True,
+            capture_output=True,
+            pass_fds=descriptors,
+            timeout=_LOAD_SECONDS,
+        )
+    except subprocess.TimeoutExpired:
+        raise TimeoutError(f"nft did not load the rules within {_LOAD_SECONDS} s") from None
     if result.returncode:
         raise OSError(
             "nft could not load the rules. It needs root with NET_ADMIN, and Linux 5.2 or newer with "
