@@ -115,6 +115,7 @@ class Sidecar:
         """Stops listening, drains, and waits up to `seconds` for the last answers."""
         for listener in self._listeners:
             listener.close()
+        self.links.stop_accepting()
         self.drain("server")
         self.drain("client")
         deadline = time.monotonic() + seconds

@@ -37,13 +37,10 @@ class SocketBudget:
         self._runtime = runtime
         self._most = _max_sockets()
 
-    def room(self) -> int:
-        return self._most - self._runtime.stats.connections
-
     def admits(self) -> bool:
         """Whether to take one more connection. A refusal is counted."""
         runtime = self._runtime
-        if self.room() > 0 and not runtime.short_of_memory:
+        if runtime.stats.connections < self._most and not runtime.short_of_memory:
             return True
         runtime.stats.reject("out-of-memory" if runtime.short_of_memory else "too-many-connections")
         return False

@@ -274,7 +274,7 @@ class SocketStream(Stream, Batched):
         elif now - self._progressed_at < FLUSH_SECONDS:
             self._clock.set(self._close_timer, now + LINGER_SECONDS, now)
         else:
-            self.shed()
+            self._abort()
 
     def reset(self) -> None:
         if self.open:
@@ -283,11 +283,15 @@ class SocketStream(Stream, Batched):
             reset(self._transport)
 
     def shed(self) -> bool:
+        if not self.is_shared:
+            self._abort()
+        return not self.is_shared
+
+    def _abort(self) -> None:
         """Drops what is unsent, so it ends with a reset even if it was closing. The handler sees one too."""
         self._writable = False
         _close_with_reset(self._transport)
         self._transport.abort()
-        return True
 
     def connection_lost(self, error: Exception | None) -> None:
         handler, self._handler, self._peeker = self._handler, None, None

@@ -64,6 +64,7 @@ class Stream:
         self.congested = False  # the peer reads too slowly, until `on_writable`
         self.has_flow_control = False  # set by the handler, if reading less at a time would save no memory
         self.may_batch = True  # cleared by a handler that already writes only once in a turn of the loop
+        self.is_shared = False  # set by a handler that carries many connections, which are shed one by one
 
     @abstractmethod
     def set_handler(self, handler: StreamHandler) -> None:
@@ -111,7 +112,7 @@ class Stream:
 
     @abstractmethod
     def local_end(self) -> bytes:
-        """As "ip:port", spelt as the peer's `remote_end`. Both outlast the close."""
+        """Of a dialled stream, as its server's `remote_end` spells it. Both outlast the close."""
 
     @abstractmethod
     def remote_end(self) -> bytes: ...

@@ -21,7 +21,9 @@ def issuer(report: Object, system: str, now: float) -> Iterator[Diagnosis]:
     origin = f"from the Secret {source}" if source else "the control plane's own"
     if state["problem"]:
         message = f"the Secret {state['wantedSource']} cannot be used: {state['problem']}"
-        remedy = f"Mend it in the namespace {system}. Meanwhile the last good issuer signs, which is {origin}."
+        remedy = (
+            f"Mend it in the namespace {system}. Meanwhile the last good issuer signs, which is {origin}."
+        )
         yield Diagnosis("error", "Issuer", message, remedy)
     validity = {kind.capitalize(): span for kind, span in state["validity"].items()}
     if validity["Issuer"] == validity["Root"]:
@@ -47,7 +49,9 @@ def certificate(subject: str, status: Object, logs: str, now: float) -> Iterator
         message = f"its sidecar has no certificate, so the pod is not ready{cause}"
         yield Diagnosis("error" if cause else "warning", subject, message, f"See: {logs}")
     elif status["expires"] - now < _SIDECAR_WARNING:
-        found = _expiry(subject, "its certificate", status["expires"] - now, f"Check the issuer, and see: {logs}")
+        found = _expiry(
+            subject, "its certificate", status["expires"] - now, f"Check the issuer, and see: {logs}"
+        )
         yield found._replace(message=found.message + cause)
     elif cause:
         yield Diagnosis("warning", subject, f"its certificate could not be renewed{cause}", f"See: {logs}")

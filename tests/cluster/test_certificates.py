@@ -34,7 +34,9 @@ def bank(cluster):
 def certificates(sidecar, file):
     """Without the key, which stays in the pod."""
     only = "/BEGIN CERTIFICATE/,/END CERTIFICATE/p"
-    return x509.load_pem_x509_certificates(sidecar.exec("sed", "-n", only, f"{STATE}/{file}", container="spillway").encode())
+    return x509.load_pem_x509_certificates(
+        sidecar.exec("sed", "-n", only, f"{STATE}/{file}", container="spillway").encode()
+    )
 
 
 def leaf(sidecar):
@@ -104,10 +106,15 @@ def test_a_users_issuer_takes_over_under_load(cluster, bank):
     teller, vault, theirs = bank.pod("teller"), bank.pod("vault"), Authority("mesh", Authority("their root"))
     cluster.system.apply(secret(theirs.files(), namespace=SYSTEM))
     try:
-        with no_request_fails(teller, vault), renewed(teller, vault, until=lambda each: each.issuer == theirs.name):
+        with (
+            no_request_fails(teller, vault),
+            renewed(teller, vault, until=lambda each: each.issuer == theirs.name),
+        ):
             cluster.install("identity.issuerSecret=theirs")
         assert certificates(vault, "identity.pem")[1:] == [theirs.certificate]
-        findings = json.loads(cluster.run("spillway", "doctor", "-n", bank.name, "-o", "json").stdout)["findings"]
+        findings = json.loads(cluster.run("spillway", "doctor", "-n", bank.name, "-o", "json").stdout)[
+            "findings"
+        ]
         assert ["ok"] == [each["status"] for each in findings if "the Secret theirs" in each["message"]]
     finally:
         cluster.install()

@@ -44,6 +44,7 @@ class LinkAcceptor(Acceptor, HandshakeListener):
         self.handshakes = handshakes
         self.budget = budget
         self.draining = False
+        self.stopped = False  # its listener is closed
         self._resources = resources
         self._registry = registry
 
@@ -156,9 +157,9 @@ class ServerLink(Link):
             self._accept(id, number_in(payload))
 
     def _is_current(self) -> bool:
-        """A handshake today might not let its caller in."""
+        """Whether its caller would be let in if it dialled now."""
         return (
-            not self._is_overdue
+            not (self._is_overdue or self._acceptor.stopped)
             and self.session.contexts is self._acceptor.handshakes.credentials.current
             and self.resources.clock.now() < self.expires_at
         )

@@ -55,15 +55,21 @@ class ClientLink(Link):
         self._last_id += 1
         id, window = self._last_id, self.resources.fair_window()
         self._opening[id] = (opener, window)
+        self.resources.streams += 1
         self.send(OPEN, id, window.to_bytes(4) + self._raw_name)
         if id == MAX_ID:
             self.retire()
         return id
 
     def cancel(self, id: int) -> None:
-        if self._opening.pop(id, None) is not None:
+        if id in self._opening:
+            self._take_opening(id)
             self.send(RESET, id, b"")
             self._close_if_done()
+
+    def _take_opening(self, id: int) -> tuple[Opener, int]:
+        self.resources.streams -= 1
+        return self._opening.pop(id)
 
     def on_control(self, kind: int, id: int, payload: bytes) -> None:
         if kind == DRAINING and self._is_service:
@@ -71,7 +77,7 @@ class ClientLink(Link):
         if kind not in (OPENED, REDIAL, RESET) or id not in self._opening:
             return
         credit = number_in(payload) if kind == OPENED else 0
-        opener, window = self._opening.pop(id)
+        opener, window = self._take_opening(id)
         self.heard_at = self.resources.clock.now()
         if kind == OPENED:
             info = ConnectionInfo(self.io.info.peer, self.io.info.original_address, False)
@@ -103,4 +109,4 @@ class ClientLink(Link):
     def on_ended(self) -> None:
         self.retired = True
         while self._opening:
-            self._opening.pop(next(iter(self._opening)))[0].on_link_unusable()
+            self._take_opening(next(iter(self._opening)))[0].on_link_unusable()

@@ -80,9 +80,7 @@ class _PendingStream(Waiter, PendingConnection):
 
     def on_link(self, link: ClientLink) -> None:
         self._slot = None
-        if self._handler is None:  # cancelled by another waiter's handler
-            return
-        if link.retired or not self.peer.accepts(link.session.identity):
+        if self._handler is None or link.retired or not self.peer.accepts(link.session.identity):
             self.on_link_unusable()
             return
         now = self._asked_at = self._clock.now()
@@ -90,7 +88,9 @@ class _PendingStream(Waiter, PendingConnection):
         self._clock.set(self, min(self.expires_at, now + SILENT_SECONDS), now)
 
     def on_link_unusable(self) -> None:
-        self._link = None
+        self._link = self._slot = None
+        if self._handler is None:  # cancelled by another waiter's handler
+            return
         if self._tries < MAX_LINKS_TRIED:
             self._place()
         else:

@@ -4,6 +4,7 @@ A link is never held. Each stream's credit bounds what can come, so one that sta
 """
 
 import logging
+import os
 import ssl
 import time
 from abc import abstractmethod
@@ -30,7 +31,8 @@ from sidecar.transport.tls.session import TlsSession
 RENEW_SECONDS: Final = 60.0  # then the client dials the next, and goes on with this one until that is up
 RETIRE_SECONDS: Final = 120.0
 REFUSE_SECONDS: Final = 150.0  # by the server
-MAX_UNREAD_BYTES: Final = 8 << 20  # of frames that need no credit, for a peer that asks and never reads
+MAX_UNREAD_BYTES: Final = 512 * 1024  # of frames that need no credit, for a peer that asks and never reads
+_TURNS: Final = int(os.environ.get("TURNS", "0"))
 _log = logging.getLogger("spillway")
 
 
@@ -48,13 +50,13 @@ class Link(Carrier, StreamHandler, FrameHandler):
         self._reader = FrameReader()
         self._outbox: list[bytes] = []
         self._outbox_bytes = 0
-        self._unread_bytes = 0  # written since the socket became congested
         self._flush_due = False
+        self._turns = self._gathered = 0
 
     def start(self, plaintext: bytes) -> None:
         self._registry[self] = None
         self.resources.stats.links += 1
-        self.io.has_flow_control = True
+        self.io.has_flow_control = self.io.is_shared = True
         self.io.set_handler(self)
         self._read(plaintext)
 
@@ -96,12 +98,22 @@ class Link(Carrier, StreamHandler, FrameHandler):
             stream.on_peer_data(data)
         except LinkError:
             raise
-        except Exception:  # a bug must cost one connection, as it would on a socket of its own
-            _log.exception("stream-failed")
-            stream.shed()
+        except Exception:
+            stream.on_bug()
 
     def on_frame(self, kind: int, id: int, payload: bytes) -> None:
         stream = self.streams.get(id)
+        try:
+            self._dispatch(stream, kind, id, payload)
+        except LinkError:
+            raise
+        except Exception:
+            stream = stream or self.streams.get(id)  # it may just have been opened
+            if stream is None:
+                raise
+            stream.on_bug()
+
+    def _dispatch(self, stream: LinkStream | None, kind: int, id: int, payload: bytes) -> None:
         if stream is None or kind == OPEN:
             if not self.ended:
                 self.on_control(kind, id, payload)
@@ -132,25 +144,35 @@ class Link(Carrier, StreamHandler, FrameHandler):
             self.resources.call_soon(self._on_turn)
 
     def _on_turn(self) -> None:
+        if self._outbox_bytes > self._gathered and self._turns < _TURNS:
+            self._turns += 1
+            self._gathered = self._outbox_bytes
+            self.resources.call_soon(self._on_turn)
+            return
+        self._turns = self._gathered = 0
         self._flush_due = False
         self._flush()
 
     def _flush(self) -> None:
-        if not self._outbox:
-            return
-        frames, self._outbox, self._outbox_bytes = b"".join(self._outbox), [], 0
-        if self.io.congested:
-            self._unread_bytes += len(frames) + 256  # about what a waiting write takes besides its data
-            if self._unread_bytes > MAX_UNREAD_BYTES:
-                self.io.reset()
-        self.io.write(self.session.encrypt(frames))
+        if not self.io.congested:
+            self._write()
+        elif self._outbox_bytes > MAX_UNREAD_BYTES:
+            self.io.reset()
+
+    def _write(self) -> None:
+        if self._outbox:
+            frames, self._outbox, self._outbox_bytes = b"".join(self._outbox), [], 0
+            self.io.write(self.session.encrypt(frames))
 
     def on_writable(self) -> None:
-        self._unread_bytes = 0
+        self._flush()
         while self.blocked and not self.io.congested:
             stream = next(iter(self.blocked))
             del self.blocked[stream]
-            stream.resume()
+            try:
+                stream.resume()
+            except Exception:
+                stream.on_bug()
 
     def is_flushed(self) -> bool:
         return not self._outbox and self.io.is_flushed()
@@ -160,7 +182,7 @@ class Link(Carrier, StreamHandler, FrameHandler):
     def close(self) -> None:
         """Cuts the streams that are left. It lingers, since the peer may have credit on its way."""
         if not self.ended:
-            self._flush()
+            self._write()
             self.io.write(self.session.close_notify())
             self.io.linger()
             self._end()

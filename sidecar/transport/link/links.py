@@ -47,6 +47,10 @@ class Links:
         for link in list(self._open):
             link.drain()
 
+    def stop_accepting(self) -> None:
+        for acceptor in self._acceptors:
+            acceptor.stopped = True
+
     def close(self) -> None:
         for link in list(self._open):
             link.close()

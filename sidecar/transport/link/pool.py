@@ -3,9 +3,14 @@
 from abc import abstractmethod
 from typing import Final
 
-from sidecar.clock import Timer
 from sidecar.config.values import Address
-from sidecar.routing.handshake_failure import BROKEN, NO_CERTIFICATE, NOT_TLS, HandshakeFailure
+from sidecar.routing.handshake_failure import (
+    BROKEN,
+    NO_CERTIFICATE,
+    NOT_TLS,
+    WRONG_IDENTITY,
+    HandshakeFailure,
+)
 from sidecar.routing.peers import Peer
 from sidecar.transport.connector import SocketConnector
 from sidecar.transport.link.client import ClientLink, Opener
@@ -13,6 +18,7 @@ from sidecar.transport.link.link import RENEW_SECONDS, RETIRE_SECONDS, Link
 from sidecar.transport.link.stream import LinkResources
 from sidecar.transport.stream import ConnectHandler, PendingConnection, Stream
 from sidecar.transport.tls.handshake import HANDSHAKE_SECONDS, Handshake, HandshakeListener, Handshakes
+from sidecar.transport.tls.queue import OWN_DIALS, Queued
 from sidecar.transport.tls.session import TlsSession
 
 SERVICE_SECONDS: Final = 2.0  # that a link to a ClusterIP takes streams, since its pod may stop being ready
@@ -54,11 +60,11 @@ class LinkPool:
         return slot
 
 
-class LinkSlot(Timer, ConnectHandler, HandshakeListener):
+class LinkSlot(Queued, ConnectHandler, HandshakeListener):
     """The link that takes one address's new streams. It dials one at a time, however many wait."""
 
     def __init__(self, pool: LinkPool, address: Address, number: int) -> None:
-        super().__init__()
+        super().__init__(OWN_DIALS)
         self.waiters: dict[Waiter, None] = {}
         self._pool = pool
         self._clock = pool.resources.clock
@@ -70,6 +76,7 @@ class LinkSlot(Timer, ConnectHandler, HandshakeListener):
         self._handshake: Handshake | None = None
         self._dials = 0
         self._dialled_at = 0.0
+        self._patience = SYN_SECONDS
         self._timeout = 0.0
 
     def is_shaking_hands(self) -> bool:
@@ -98,21 +105,30 @@ class LinkSlot(Timer, ConnectHandler, HandshakeListener):
         )
 
     def _want(self, waiter: Waiter, now: float) -> None:
-        if self._peer is None or (self._pending is not None and now - self._dialled_at > SYN_SECONDS):
-            self._peer, self._dials = waiter.peer, 0
-            self._timeout = max(HANDSHAKE_SECONDS, waiter.expires_at - now)
-            self._dial()
+        if self._peer is None:
+            self._patience = SYN_SECONDS
+        elif self._pending is not None and now - self._dialled_at > self._patience:
+            self._pending.cancel()
+            self._pending = None
+            self._patience *= 2  # or a dial that is merely slow would never finish
+        else:
+            return
+        self._peer, self._dials = waiter.peer, 0
+        self._timeout = max(HANDSHAKE_SECONDS, waiter.expires_at - now)
+        self._dial()
 
     def _dial(self) -> None:
-        if self._pending is not None:
-            self._pending.cancel()
-        if self._pool.handshakes.credentials.current is None:
-            self._pool.handshakes.report(NO_CERTIFICATE, self._address[0], NO_CERTIFICATE.reason.title)
-            self._pool.resources.call_soon(self.on_connect_failed, NO_CERTIFICATE.cause)
-            return
+        """It waits for the handshakes that have begun, or a thousand would all time out together."""
+        self._pool.handshakes.queue.wait(self, False)
+
+    def step(self) -> None:
         self._dials += 1
         self._dialled_at = self._clock.now()
-        self._pending = self._pool.sockets.connect_to_sidecar(self._address, self._timeout, self)
+        if self._pool.handshakes.credentials.current is None:
+            self._pool.handshakes.report(NO_CERTIFICATE, self._address[0], NO_CERTIFICATE.reason.title)
+            self.on_connect_failed(NO_CERTIFICATE.cause)
+        else:
+            self._pending = self._pool.sockets.connect_to_sidecar(self._address, self._timeout, self)
 
     def on_connected(self, stream: Stream) -> None:
         assert self._peer is not None
@@ -121,10 +137,17 @@ class LinkSlot(Timer, ConnectHandler, HandshakeListener):
         self._handshake.start(b"")
 
     def on_connect_failed(self, cause: int) -> None:
-        self._pending = self._peer = None
+        peer, self._pending, self._peer = self._peer, None, None
         self._keep_for(0.0 if self._link is None else RETIRE_SECONDS)
         for waiter in self._take_waiters():
-            waiter.on_no_link(cause)
+            if (
+                cause == WRONG_IDENTITY.cause
+                and peer is not None
+                and peer.identities != waiter.peer.identities
+            ):
+                waiter.on_link_unusable()
+            else:
+                waiter.on_no_link(cause)
 
     def on_handshake_failed(self, failure: HandshakeFailure) -> None:
         self._handshake = None

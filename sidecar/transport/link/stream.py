@@ -1,5 +1,6 @@
 """One connection on a link. To its handler it behaves as a TCP socket does."""
 
+import logging
 from abc import abstractmethod
 from typing import Final
 
@@ -15,6 +16,7 @@ from sidecar.transport.stream import FLUSH_SECONDS, CallSoon, ConnectionInfo, St
 TURN_BYTES: Final = 64 * 1024  # of what has waited, that one stream sends or delivers before the next
 MAX_FRAME_BYTES: Final = 256 * 1024
 MAX_CREDIT: Final = 2**32
+_log = logging.getLogger("spillway")
 
 
 class LinkResources:
@@ -25,7 +27,7 @@ class LinkResources:
         self.stats = stats
         self.buffers = buffers
         self.call_soon = call_soon
-        self.streams = 0
+        self.streams = 0  # with those that are opening
 
     def fair_window(self) -> int:
         return fair_window(self.buffers, self.streams)
@@ -121,11 +123,7 @@ class LinkStream(Stream, Holder):
             self._take(size)
 
     def _take(self, size: int) -> None:
-        if self._window.take(size) and not self._held:
-            self._give_credit()
-
-    def _give_credit(self) -> None:
-        if self._on_link and not self._got_end:
+        if self._window.take(size) and self._on_link and not self._got_end:
             credit = self._window.credit(self._resources.fair_window(), self._resources.clock.now())
             self._link.send(CREDIT, self._id, credit.to_bytes(4))
 
@@ -156,6 +154,12 @@ class LinkStream(Stream, Holder):
 
     def _deliver(self) -> None:
         self._delivery_due = False
+        try:
+            self._deliver_some()
+        except Exception:
+            self.on_bug()
+
+    def _deliver_some(self) -> None:
         inbox, handler, size = self._inbox, self._handler, 0
         if self._held or handler is None or not self.open:
             return
@@ -208,8 +212,7 @@ class LinkStream(Stream, Holder):
             self._link.send(DATA, self._id, data)
         else:
             self._backlog = bytearray(data)
-            self._send_backlog()
-            self.congested = self._backlog is not None
+            self.congested = not self._send_backlog()
 
     def on_credit(self, size: int) -> None:
         self._credit += size
@@ -219,10 +222,7 @@ class LinkStream(Stream, Holder):
 
     def resume(self) -> None:
         """There is more credit, or the link's socket has room."""
-        if self._backlog is None:
-            return
-        self._send_backlog()
-        if self._backlog is not None:
+        if self._backlog is None or not self._send_backlog():
             return
         self.congested = False
         if self._after_backlog:
@@ -230,7 +230,8 @@ class LinkStream(Stream, Holder):
         if self.open and self._handler is not None:
             self._handler.on_writable()
 
-    def _send_backlog(self) -> None:
+    def _send_backlog(self) -> bool:
+        """Whether all of it has gone."""
         backlog, link, progressed = self._backlog, self._link, False
         assert backlog is not None
         while backlog and self._credit and not link.io.congested:
@@ -246,6 +247,7 @@ class LinkStream(Stream, Holder):
         if progressed and not self.open:
             self._start_close_timer(FLUSH_SECONDS)
         self._charge(progressed)
+        return not backlog
 
     def write_eof(self) -> None:
         if self._writable:
@@ -320,12 +322,17 @@ class LinkStream(Stream, Holder):
 
     def on_link_lost(self) -> None:
         """What came whole is still delivered whole."""
-        if self._got_end and self.open:
+        if self._got_end and self.open and self._backlog is None:
             self._leave_link()
             self._failed = True
-            self._tell_end()
+            self._deliver_soon()
         else:
             self.on_peer_reset()
+
+    def on_bug(self) -> None:
+        """An exception in its handler costs this connection alone, as it would on a socket of its own."""
+        _log.exception("stream-failed")
+        self.shed()
 
     def _fail(self) -> None:
         self._failed = True
@@ -355,5 +362,8 @@ class LinkStream(Stream, Holder):
         if self._close_timer is not None:
             resources.clock.clear(self._close_timer)
             self._close_timer = None
-        if handler is not None:
-            handler.on_closed(self._failed)
+        try:
+            if handler is not None:
+                handler.on_closed(self._failed)
+        except Exception:
+            self.on_bug()

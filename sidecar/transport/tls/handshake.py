@@ -25,7 +25,7 @@ from sidecar.telemetry.counters import Stats
 from sidecar.telemetry.event_kinds import EventKind
 from sidecar.transport.stream import CallSoon, Stream, StreamHandler
 from sidecar.transport.tls.credentials import ALPN, Credentials
-from sidecar.transport.tls.queue import HandshakeQueue, Queued
+from sidecar.transport.tls.queue import CPU_SHARES, OWN_DIALS, HandshakeQueue, Queued
 from sidecar.transport.tls.session import TlsSession
 from sidecar.transport.tls.svid import expiry_of, identity_in, trust_domain_of
 
@@ -54,7 +54,7 @@ class Handshakes:
         self.role = role
         self.credentials = credentials
         self.clock = clock
-        self.queue = HandshakeQueue(clock, call_soon)
+        self.queue = HandshakeQueue(CPU_SHARES[role], clock, call_soon)
         self._stats = stats
         self._quiet_until: dict[HandshakeFailure, float] = {}
 
@@ -73,7 +73,7 @@ class Handshakes:
 
 class Handshake(Queued, StreamHandler):
     def __init__(self, io: Stream, peer: Peer, handshakes: Handshakes, listener: HandshakeListener) -> None:
-        super().__init__(io.info.peer)
+        super().__init__(io.info.peer if handshakes.role == "server" else OWN_DIALS)
         self._io = io
         self._peer = peer
         self._handshakes = handshakes
@@ -91,7 +91,10 @@ class Handshake(Queued, StreamHandler):
         self._io.set_handler(self)
         handshakes.queue.enter(self)
         handshakes.clock.after(self, HANDSHAKE_SECONDS)
-        handshakes.queue.wait(self, False)
+        if self._is_server:
+            handshakes.queue.wait(self, False)
+        else:
+            self.step()  # its dial has had a turn, and the server waits only so long for a hello
 
     def on_data(self, data: bytes) -> None:
         if self._listener is None:
@@ -211,7 +214,7 @@ class Handshake(Queued, StreamHandler):
         listener = self._end()
         if listener is not None:
             self._input = b""
-            self._handshakes.report(failure, self.source, detail)
+            self._handshakes.report(failure, self._io.info.peer, detail)
             self._io.close()
             listener.on_handshake_failed(failure)
 
@@ -221,8 +224,3 @@ class Handshake(Queued, StreamHandler):
             self._handshakes.queue.leave(self)
             self._handshakes.clock.clear(self)
         return listener
-
-    def cancel(self) -> None:
-        """The listener hears nothing more."""
-        if self._end() is not None:
-            self._io.close()

@@ -8,30 +8,31 @@ from sidecar.clock import Clock, Timer
 from sidecar.transport.stream import CallSoon
 
 MAX_HANDSHAKES: Final = 1024  # under way, for one role
-CPU_SHARE: Final = 1 / 3
+CPU_SHARES: Final = {"server": 1 / 3, "client": 2 / 3}
+OWN_DIALS: Final = ""  # the one source of a client's
 BURST_SECONDS: Final = 0.3  # of CPU that may be spent at once, after a quiet time
 
 
 class Queued(Timer):
     def __init__(self, source: str) -> None:
         super().__init__()
-        self.source = source  # the peer's address
+        self.source = source  # the caller's address
         self.is_waiting = False
 
     @abstractmethod
     def step(self) -> None:
         """Its turn has come."""
 
-    @abstractmethod
     def give_way(self) -> None:
-        """It must fail, and so `leave`."""
+        """If it has entered, it must fail, and so `leave`."""
 
 
 class HandshakeQueue(Timer):
     """One step runs in a turn of the loop. Sources take turns, and the one with the most gives way."""
 
-    def __init__(self, clock: Clock, call_soon: CallSoon) -> None:
+    def __init__(self, share: float, clock: Clock, call_soon: CallSoon) -> None:
         super().__init__()
+        self._share = share
         self._clock = clock
         self._call_soon = call_soon
         self._under_way: dict[str, dict[Queued, None]] = {}  # by source, oldest first
@@ -86,7 +87,9 @@ class HandshakeQueue(Timer):
                 self._take().step()
         finally:
             spent = self._clock.now() - began
-            self._paid_until = max(self._paid_until, began - BURST_SECONDS / CPU_SHARE) + spent / CPU_SHARE
+            self._paid_until = (
+                max(self._paid_until, began - BURST_SECONDS / self._share) + spent / self._share
+            )
             self._due = False
             self._plan()
 

@@ -12,7 +12,6 @@ RECORD_BYTES: Final = 2**14  # OpenSSL's buffers never shrink, so they are given
 class TlsSession:
     def __init__(self, contexts: Contexts, is_server: bool) -> None:
         self.contexts = contexts
-        self.is_server = is_server
         self.identity = ""  # the peer's, once the handshake has checked it
         self.expires_at = 0.0  # the first of the two certificates, in seconds since the epoch
         self.ended = False  # the peer has said close_notify

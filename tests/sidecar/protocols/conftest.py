@@ -3,6 +3,7 @@ import contextlib
 import pytest
 
 from tests.sidecar.protocols.wire import POOLED, Wire
+from tests.sidecar.transport.link.pair import Pair
 
 
 @pytest.fixture
@@ -11,6 +12,10 @@ def wires():
         yield lambda *args, **kwargs: stack.enter_context(contextlib.closing(Wire(*args, **kwargs)))
 
 
-@pytest.fixture(params=[None, POOLED], ids=["no-policy", "pooled"])
+@pytest.fixture(params=["no-policy", "pooled", "linked"])
 def wire(request, wires):
-    return wires(request.param)
+    if request.param == "linked":
+        with contextlib.closing(Pair()) as pair:
+            yield pair
+    else:
+        yield wires(POOLED if request.param == "pooled" else None)

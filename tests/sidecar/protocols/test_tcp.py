@@ -41,7 +41,7 @@ def test_what_only_looks_like_http_passes(wire, first_bytes):
 def test_a_request_that_comes_after_a_pause_is_still_http_on_the_same_connection(wire, cut):
     client = wire.client(GET[:cut])
     server = wire.server().expect(GET[:cut])
-    eventually(lambda: wire.runtime.stats.connections == 2, every=0.002)
+    eventually(lambda: wire.runtime.stats.connections - wire.runtime.stats.links == 2, every=0.002)
     client.send(GET[cut:])
     server.expect(GET[cut:]).send(OK)
     assert client.expect(OK).send(b"bad\r\n\r\n").rest().startswith(b"HTTP/1.1 400 ")

@@ -28,6 +28,7 @@ class Socket:
     def __init__(self, room):
         self.info = ConnectionInfo("192.0.2.1", ("192.0.2.2", 80), True)
         self.room, self.unsent, self.congested, self.open = room, b"", False, True
+        self.unread = b""
 
     def set_handler(self, handler):
         self.handler = handler
@@ -47,7 +48,7 @@ class Socket:
         return not self.unsent
 
     def take_unread(self):
-        return b""
+        return self.unread
 
     def close(self):
         self.open = False
@@ -102,7 +103,7 @@ class Side:
         session.close_notify = bytes
         if is_server:
             acceptor = SimpleNamespace(
-                inner=self, draining=False, budget=SimpleNamespace(admits=lambda: True)
+                inner=self, draining=False, stopped=False, budget=SimpleNamespace(admits=lambda: True)
             )
             acceptor.handshakes = SimpleNamespace(credentials=SimpleNamespace(current=None))
             self.link = ServerLink(self.socket, session, acceptor, self.resources, self.registry)
@@ -121,6 +122,11 @@ class Side:
     def end(self, time):
         """Fails unless all is given back once the link and the applications have gone."""
         self.link.on_closed(True)
+        time.advance(0)
+        assert all(
+            each.closed or each.refused or each.eof or (each.held and not each.stream.congested)
+            for each in self.applications
+        )
         for each in self.applications:
             if each.stream is not None:
                 each.stream.close()
@@ -179,7 +185,7 @@ def check(data, step):
             time.advance(0)
         side.end(time)
         for each in side.applications:
-            _check_heard(each, expected)
+            _check_heard(each, expected, frames.OPEN if is_server else frames.OPENED)
 
 
 def _act(side, number):
@@ -191,10 +197,11 @@ def _act(side, number):
         actions[number % len(actions)]()
 
 
-def _check_heard(application, transcript):
+def _check_heard(application, transcript, opening):
     if application.stream is not None:
         own = [each for each in transcript if each != "error" and each[1] == application.stream._id]
-        assert application.got in bytes(byte for kind, _, byte in own if kind == frames.DATA)
+        own = own[[kind for kind, _, _ in own].index(opening) :]
+        assert bytes(byte for kind, _, byte in own if kind == frames.DATA).startswith(application.got)
         assert not application.eof or any(kind in (frames.END, frames.CLOSE) for kind, _, _ in own)
 
 

@@ -1,5 +1,6 @@
 """Links on real sockets: what they hide, what they share, and how they end."""
 
+import asyncio
 import contextlib
 import os
 import socket
@@ -8,11 +9,13 @@ import time
 
 import pytest
 
+from sidecar.config.destination import DestinationConfig
 from sidecar.policy.destination import Peer
+from sidecar.transport import connector
 from sidecar.transport.link.link import REFUSE_SECONDS, RENEW_SECONDS, RETIRE_SECONDS
 from sidecar.transport.tls.handshake import HANDSHAKE_SECONDS
 from tests.processes import eventually, free_port
-from tests.sidecar.protocols.wire import GET, OK, POOLED, POST
+from tests.sidecar.protocols.wire import GET, OK, POOLED, POST, WAIT
 from tests.sidecar.transport.link.pair import Tap
 from tests.sidecar.transport.tls.authority import hello
 
@@ -181,6 +184,68 @@ def test_links_to_a_cluster_ip_are_many_brief_and_leave_a_draining_pod(pair):
     pair.inside(lambda: pair.far.drain("server"))
     eventually(lambda: pair.runtime.stats.links == 0, 1)
     opened(pair)
+
+
+def test_a_stopping_server_finishes_what_it_has_and_takes_no_more(pair):
+    client, server = opened(pair, POST)
+    stopping = asyncio.run_coroutine_threadsafe(pair.far.stop(5), pair.loop)
+    eventually(lambda: not pair._far_server.sockets)
+    assert pair.client(POST).rest() == b"" and not pair.is_dialled()
+    body = os.urandom(1 << 20)
+    server.send(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n" % len(body))
+    in_background(server.send, body)
+    assert client.head() and client.read(len(body)) == body
+    stopping.result(1)
+
+
+def test_memory_pressure_cuts_stalled_streams_and_spares_their_link(pair, tap):
+    idle, ends, gate = opened(pair), [opened(pair) for _ in range(240)], threading.Event()
+    tap.edit = lambda data: (gate.wait(WAIT), [data])[1]
+    pair.runtime.buffers.ceiling = 1 << 20
+    for client, _ in ends:
+        client.send(bytes(60_000))
+    eventually(lambda: pair.runtime.stats.rejected)
+    pair.skip(2)
+    gate.set()
+    idle[0].send(b"alive")
+    idle[1].expect(b"alive")
+
+
+def test_a_dial_that_is_slow_still_finishes_under_steady_traffic(pair, monkeypatch):
+    dial, arrived = connector._connect_quietly, []
+
+    async def slowly(address):
+        due = pair.runtime.clock.now() + 2.5
+        while pair.runtime.clock.now() < due:
+            await asyncio.sleep(0.005)
+        arrived.append(address)
+        return await dial(address)
+
+    monkeypatch.setattr(connector, "_connect_quietly", slowly)
+    for _ in range(16):
+        pair.client(QUERY)
+        pair.skip(0.4)
+    assert arrived
+
+
+def test_hundreds_of_addresses_can_be_dialled_at_once(pair):
+    def listen():
+        started = pair.far.listen(
+            ("127.0.0.1", 0), "server", lambda _: pair.application, lambda _: pair.served
+        )
+        return asyncio.run_coroutine_threadsafe(started, pair.loop).result(WAIT)
+
+    listeners = [listen() for _ in range(250)]
+    endpoints = [each.sockets[0].getsockname() for each in listeners]
+    spec = {"client": {"loadBalancer": "RoundRobin"}}
+    pair.apply(spec, "tcp", endpoints=endpoints, peers=[Peer()])
+    pair.inside(lambda: pair.served.configure(DestinationConfig(protocol="tcp")))
+    for _ in endpoints:
+        pair.client(QUERY)
+    for _ in endpoints:
+        pair.server().expect(QUERY)
+    pair.inside(lambda: [each.close() for each in listeners])
+    assert pair.handshakes(pair.sidecar) == {"ok": 250}
 
 
 def test_a_refusal_for_want_of_room_is_safe_to_repeat(pair):

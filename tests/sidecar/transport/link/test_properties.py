@@ -119,7 +119,7 @@ def test_a_peer_that_breaks_the_protocol_loses_its_link(data):
 def test_a_peer_that_asks_and_never_reads_loses_its_link():
     time = VirtualTime()
     server = Side(time, True, room=0)
-    for id in range(1, 40_000):
+    for id in range(1, 50_000):
         server.link.on_data(open_frame(id) + frame(frames.RESET, id))
         time.advance(0)
     assert not server.socket.open and len(server.socket.unsent) < 1 << 20
@@ -171,14 +171,77 @@ def test_a_closed_stream_that_nobody_reads_is_reset_in_time():
     assert client.closed and server.failed and not server.eof
 
 
-def test_a_bug_in_one_handler_costs_one_stream():
+def test_a_lost_link_ends_a_stream_that_is_held_until_it_can_write():
+    world = World()
+    client, server = world.connect()
+    client.hold(True)
+    server.hold(True)
+    server.stream.write(bytes(200_000))
+    client.stream.write_eof()
+    world.settle()
+    world.server.link.on_closed(True)
+    assert server.failed
+
+
+def test_frames_that_a_failed_write_left_unread_are_delivered():
+    world = World()
+    _, server = world.connect()
+    world.server.socket.unread = frame(frames.DATA, 1, b"last") + frame(frames.CLOSE, 1)
+    world.server.link.on_closed(True)
+    assert server.got == b"last" and server.eof
+
+
+def test_a_slow_but_steady_reader_is_not_cut():
+    world = World()
+    client, server = world.connect()
+    server.stream.write(bytes(4 << 20))
+    world.settle()
+    take = client.on_data
+    client.on_data = lambda data: (take(data), client.hold(True))
+    server.stream.write(bytes(2 << 20))
+    server.stream.close()
+    for _ in range(80):
+        world.settle()
+        world.time.advance(20)
+        client.hold(False)
+    assert client.eof and len(client.got) == 6 << 20
+
+
+@pytest.mark.parametrize("event", ["on_data", "held on_data", "on_eof", "on_writable", "on_closed"])
+def test_a_bug_in_one_handler_costs_one_stream(event):
     world = World()
     (first, broken), (second, sound) = world.connect(), world.connect()
-    broken.on_data = lambda data: 1 / 0
+    setattr(broken, event.split()[-1], lambda *_: 1 / 0)
+    broken.hold(event.startswith("held"))
+    broken.stream.write(bytes(100_000))
     first.stream.write(b"a")
+    world.settle()
+    broken.hold(False)
+    first.stream.reset() if event == "on_closed" else first.stream.write_eof()
     second.stream.write(b"b")
     world.settle()
-    assert first.failed and sound.got == b"b"
+    assert first.closed and not first.eof and sound.got == b"b"
+
+
+@pytest.mark.parametrize("round_trip", [0.001, 0.1, 0.3])
+def test_a_window_widens_over_any_distance(round_trip):
+    world = World()
+    client, server = world.connect()
+    server.stream.write(bytes(16 << 20))
+    for _ in range(40):
+        for side in world.server, world.client:
+            world.time.advance(round_trip / 2)
+            world.carry(side)
+    assert len(client.got) == 16 << 20
+
+
+def test_thousands_that_open_and_stall_at_once_fit_the_budget():
+    world = World()
+    for _ in range(3000):
+        world.client.open()
+    world.settle()
+    for side in world.client, world.server:
+        assert sum(each.stream._window.size for each in side.applications) < side.buffers.ceiling
 
 
 def in_flight_when_held(world, client, server):

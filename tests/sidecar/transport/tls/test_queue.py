@@ -1,10 +1,10 @@
 import pytest
 
-from sidecar.transport.tls.queue import BURST_SECONDS, CPU_SHARE, MAX_HANDSHAKES, HandshakeQueue
+from sidecar.transport.tls.queue import BURST_SECONDS, MAX_HANDSHAKES, HandshakeQueue
 from tests.virtual import VirtualTime
 
 pytestmark = [pytest.mark.source, pytest.mark.untimed]
-COST = 0.002
+COST, CPU_SHARE = 0.002, 1 / 3
 
 
 class Shake:
@@ -33,7 +33,7 @@ def time():
 
 @pytest.fixture
 def queue(time):
-    return HandshakeQueue(time.clock, lambda call: time.later(0, call))
+    return HandshakeQueue(CPU_SHARE, time.clock, lambda call: time.later(0, call))
 
 
 def test_a_flood_takes_a_bounded_share_of_the_time(time, queue):
