@@ -110,7 +110,7 @@ class Configs:
         self.changed.set()
 
     def disconnect(self) -> None:
-        """Policies and peers stay. Endpoints go, since nothing would say when a pod's address becomes another's."""
+        """Policies and peers stay. Endpoints go: nothing would say when an address becomes another pod's."""
         self._connected = False
         for address, destination in self._outbound:
             self._stop_waiting(address)

@@ -107,7 +107,7 @@ class SidecarMessage(_Message):
 
 
 def pack_ips(ips: Iterable[str]) -> str:
-    """Under four bytes each, for the usual range of Services."""
+    """Under five bytes each, for the usual range of Services."""
     return base64.b64encode(zlib.compress(" ".join(sorted(ips)).encode())).decode()
 
 

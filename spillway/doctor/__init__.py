@@ -14,7 +14,7 @@ _COLOURS = {"ok": "green", "warning": "yellow", "error": "red"}
 @system_option
 @output_option
 def command(pod: str | None, kubectl: Kubectl, spillway_namespace: str, output: str) -> None:
-    """Check the install, the policies and the sidecars.
+    """Check the install, the certificates, the policies and the sidecars.
 
     Looks at every namespace unless -n names one. With POD, says why that pod has no sidecar or is not up to
     date. It changes nothing. Exits with 1 if it finds an error.

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator
 
 from controlplane.settings import Settings
-from spillway.doctor import install, pods
+from spillway.doctor import identity, install, node_agent, pods
 from spillway.doctor.diagnosis import Diagnosis
 from spillway.kubectl import CONTROL_PLANE, POLICIES, Kubectl, KubectlError, Object, is_ready
 
@@ -43,7 +43,14 @@ def examine(kubectl: Kubectl, system: str, pod_name: str | None) -> list[Diagnos
             with kubectl.forward(replicas[-1], _DEBUG_PORT) as forward:
                 report = forward.json("/debug/sidecars")
             diagnoses += install.replicas(report, time.time())
+            diagnoses += identity.issuer(report, system, time.time())
             sidecars = {f"{each['namespace']}/{each['pod']}": each for each in report["sidecars"]}
+    agent_nodes: frozenset[str] | None = None
+    with checking("Node agent"):
+        if daemon_set := kubectl.get("daemonset", node_agent.NAME, system):
+            agents = kubectl.items("pods", system, node_agent.SELECTOR)
+            diagnoses += node_agent.daemon_set(daemon_set, agents)
+            agent_nodes = node_agent.ready_nodes(agents)
 
     namespace = kubectl.current_namespace() if pod_name else kubectl.namespace
     with checking("Policies"):
@@ -51,9 +58,8 @@ def examine(kubectl: Kubectl, system: str, pod_name: str | None) -> list[Diagnos
     with checking("Pods"):
         spaces = [kubectl.get("namespace", namespace)] if namespace else kubectl.items("namespaces")
         labels = {each["metadata"]["name"]: each["metadata"].get("labels", {}) for each in spaces if each}
-        cluster = pods.ClusterState(
-            labels, replicas[-1]["spec"]["containers"][0]["image"] if replicas else None, sidecars
-        )
+        image = replicas[-1]["spec"]["containers"][0]["image"] if replicas else None
+        cluster = pods.ClusterState(labels, image, sidecars, agent_nodes, time.time())
         if not labels:
             diagnoses.append(Diagnosis("error", f"Namespace {namespace}", "it does not exist"))
         elif pod_name is None:
@@ -62,5 +68,6 @@ def examine(kubectl: Kubectl, system: str, pod_name: str | None) -> list[Diagnos
             return diagnoses + pods.one_pod(pod, cluster)
         else:
             diagnoses.append(Diagnosis("error", f"Pod {namespace}/{pod_name}", "it does not exist"))
-        diagnoses += install.refusals(kubectl.items("events", namespace, fields="reason=FailedCreate"))
+        events = kubectl.items("events", namespace, fields="reason=FailedCreate")
+        diagnoses += install.refusals(events, has_node_agent=agent_nodes is not None)
     return diagnoses

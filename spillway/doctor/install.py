@@ -96,7 +96,7 @@ def _policy(item: Object) -> Diagnosis | None:
     return None
 
 
-def refusals(events: list[Object]) -> Iterator[Diagnosis]:
+def refusals(events: list[Object], has_node_agent: bool) -> Iterator[Diagnosis]:
     """A pod that the injector refused does not exist, so only its owner's events tell of it."""
     latest = {
         "{kind} {namespace}/{name}".format_map(event["involvedObject"]): event
@@ -104,5 +104,12 @@ def refusals(events: list[Object]) -> Iterator[Diagnosis]:
         if "inject.spillway.dev" in event.get("message", "")
     }
     for owner, event in latest.items():
+        if has_node_agent and _wanted_node_agent(event["message"]):  # and so is from before its install
+            continue
         when = event.get("lastTimestamp") or event["metadata"]["creationTimestamp"]
         yield Diagnosis("warning", owner, f"could not create a pod at {when}: {event['message']}")
+
+
+def _wanted_node_agent(refusal: str) -> bool:
+    """Not one for a pod whose annotation declines the agent."""
+    return "Pod Security level" in refusal and "spillway.dev/node-agent" not in refusal

@@ -5,6 +5,9 @@ from dataclasses import dataclass
 
 from controlplane.inject.containers import INIT, PROXY
 from controlplane.inject.patch import INJECT_LABEL, reason_to_skip
+from sidecar.intercept import waiter
+from sidecar.intercept.environment import MUTUAL_TLS
+from spillway.doctor import identity, node_agent
 from spillway.doctor.diagnosis import Diagnosis, label, troubles
 from spillway.kubectl import Object
 
@@ -17,6 +20,8 @@ class ClusterState:
     namespace_labels: dict[str, dict[str, str]]
     image: str | None  # that new sidecars get
     sidecars: dict[str, Object] | None  # those connected, by pod; None if the control plane was not reached
+    agent_nodes: frozenset[str] | None  # those with a ready node agent; None if it is not installed
+    now: float
 
 
 def one_pod(pod: Object, cluster: ClusterState) -> list[Diagnosis]:
@@ -100,6 +105,8 @@ def _faults(pod: Object, cluster: ClusterState) -> Iterator[Diagnosis]:
     if trouble := next(troubles(pod, INIT, PROXY), None):
         remedy = f"See: kubectl -n {metadata['namespace']} describe pod {metadata['name']}"
         yield Diagnosis("error", subject, trouble, remedy)
+    elif _waits_for_rules(pod):
+        yield node_agent.waiting(pod, cluster.agent_nodes)
     elif not state.get("started"):
         yield Diagnosis("warning", subject, "its sidecar has not started yet")
     elif session is None and cluster.sidecars is not None:
@@ -116,6 +123,11 @@ def _faults(pod: Object, cluster: ClusterState) -> Iterator[Diagnosis]:
             "its sidecar has not yet acknowledged an update",
             f"If that lasts, see: {logs}",
         )
+    if all(each["name"] != MUTUAL_TLS for each in sidecar.get("env", [])):
+        message = "it has no identity: its older sidecar speaks plain text, and cannot enforce `access`"
+        yield Diagnosis("warning", subject, message, _RECREATE)
+    elif session and session.get("identity"):
+        yield from identity.certificate(subject, session["identity"], logs, cluster.now)
     if state.get("lastState", {}).get("terminated", {}).get("reason") == "OOMKilled":
         remedy = "Raise the annotation spillway.dev/memory-limit on its pod template."
         yield Diagnosis("warning", subject, "its sidecar was killed for lack of memory", remedy)
@@ -123,6 +135,13 @@ def _faults(pod: Object, cluster: ClusterState) -> Iterator[Diagnosis]:
         yield Diagnosis(
             "warning", subject, f"its sidecar runs {sidecar['image']}, not {cluster.image}", _RECREATE
         )
+
+
+def _waits_for_rules(pod: Object) -> bool:
+    init: Object = next((each for each in pod["spec"]["initContainers"] if each["name"] == INIT), {})
+    statuses = pod.get("status", {}).get("initContainerStatuses", [])
+    is_running = any(each["name"] == INIT and "running" in each.get("state", {}) for each in statuses)
+    return is_running and waiter.COMMAND in init.get("args", [])
 
 
 def _sidecar(pod: Object) -> Object | None:

@@ -37,7 +37,52 @@ def fallbacks(values, **labels):
     return routed("fallbacks_total", values, kind="stale", **labels)
 
 
+def authority(days_left, lifetime_days, kind="issuer"):
+    """Time begins at 0, and the days are counted from the tenth minute."""
+    return [
+        series("controlplane_authority_expiry_timestamp_seconds", f"{days_left * 86400 + 600}x20", kind=kind),
+        series("controlplane_authority_lifetime_seconds", f"{lifetime_days * 86400}x20", kind=kind),
+    ]
+
+
+def certificate(hours_left, **labels):
+    return series(
+        "certificate_expiry_timestamp_seconds", f"{hours_left * 3600}x20", namespace="shop", **labels
+    )
+
+
+def handshakes(result, values):
+    return series("handshakes_total", values, namespace="shop", role="client", result=result)
+
+
 FIRING = {
+    "an issuer is not renewed": (
+        "SpillwayAuthorityExpiring",
+        [*authority(20, 90), *authority(900, 3650, "root")],
+        {"kind": "issuer"},
+        "The issuer of the sidecars' certificates expires in 20d 0h 0m 0s.",
+    ),
+    "the user's issuer stays bad": (
+        "SpillwayIssuerRejected",
+        [
+            series("controlplane_issuer_rejected", "1x20", reason="not-ca"),
+            series("controlplane_issuer_rejected", "0x20", reason="missing"),
+        ],
+        {"reason": "not-ca"},
+        "The Secret of identity.issuerSecret is rejected as not-ca.",
+    ),
+    "one certificate is not renewed": (
+        "SpillwayCertificatesExpiring",
+        [certificate(7), certificate(20, instance="b")],
+        {"namespace": "shop"},
+        "The certificates of 1 of the sidecars have under eight hours left.",
+    ),
+    "a peer stays untrusted": (
+        "SpillwayHandshakesFailing",
+        [handshakes("ok", STEADY), handshakes("untrusted", "0+2x20")],
+        {"namespace": "shop", "role": "client", "result": "untrusted"},
+        "Handshakes between sidecars keep ending as untrusted at the client.",
+    ),
     "two of three callers have an open or half-open breaker": (
         "SpillwayBreakerOpen",
         [
@@ -116,6 +161,18 @@ FIRING = {
 }
 
 QUIET = {
+    "cert-manager is about to renew": ("SpillwayAuthorityExpiring", authority(30, 90)),
+    "an issuer lives for three days": ("SpillwayAuthorityExpiring", authority(1, 3)),
+    "a root of ten years has one left": ("SpillwayAuthorityExpiring", authority(365, 3650, "root")),
+    "the issuer comes just after the install": (
+        "SpillwayIssuerRejected",
+        [series("controlplane_issuer_rejected", "1 1 0x18", reason="missing")],
+    ),
+    "a renewal is just due": ("SpillwayCertificatesExpiring", [certificate(16)]),
+    "a pod dies in a handshake": (
+        "SpillwayHandshakesFailing",
+        [handshakes("ok", STEADY), handshakes("failed", ONE_BURST)],
+    ),
     "a breaker opens once": (
         "SpillwayBreakerOpen",
         [requests(), routed("breaker_state", "0 0 0 2 0x16"), refusals("circuit-open", ONE_BURST)],

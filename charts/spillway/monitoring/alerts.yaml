@@ -125,6 +125,62 @@ groups:
         annotations:
           summary: The control plane is out of reach for {{ $value }} of the sidecars.
           description: >-
-            Traffic still flows under the policies that they have, but edits do not reach them and new pods
-            are unguarded. Run `spillway doctor`. If one namespace is affected, check its NetworkPolicies.
+            Traffic still flows under the policies that they have, but edits and certificates do not reach them,
+            and new pods do not become ready. Run `spillway doctor`. If one namespace is affected, check its
+            NetworkPolicies.
           runbook_url: docs/alerts.md#spillwaysidecarscutoff
+
+  - name: spillway-identity
+    rules:
+      # cert-manager renews with a third of the life left, however short that life is.
+      - alert: SpillwayAuthorityExpiring
+        expr: |
+          min by (kind) (
+            spillway_controlplane_authority_expiry_timestamp_seconds - time()
+              < clamp_max(spillway_controlplane_authority_lifetime_seconds / 4, 30 * 86400)
+          )
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: The {{ $labels.kind }} of the sidecars' certificates expires in {{ $value | humanizeDuration }}.
+          description: >-
+            No sidecar's certificate outlives it, so all traffic between injected pods would fail then.
+            Renew the CA in the Secret of identity.issuerSecret, or else read the control plane's log.
+          runbook_url: docs/alerts.md#spillwayauthorityexpiring
+
+      - alert: SpillwayIssuerRejected
+        expr: max by (reason) (spillway_controlplane_issuer_rejected) > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: The Secret of identity.issuerSecret is rejected as {{ $labels.reason }}.
+          description: >-
+            The last good issuer goes on signing until it expires. `spillway doctor` gives the cause.
+          runbook_url: docs/alerts.md#spillwayissuerrejected
+
+      # A certificate lasts for a day, and is renewed with 16 hours left.
+      - alert: SpillwayCertificatesExpiring
+        expr: count by (namespace) ((spillway_certificate_expiry_timestamp_seconds > 0) - time() < 8 * 3600)
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: The certificates of {{ $value }} of the sidecars have under eight hours left.
+          description: >-
+            Once its certificate has expired, a pod can neither call other injected pods nor be called by them.
+            `spillway doctor` says why it is not renewed.
+          runbook_url: docs/alerts.md#spillwaycertificatesexpiring
+
+      - alert: SpillwayHandshakesFailing
+        expr: sum by (namespace, role, result) (rate(spillway_handshakes_total{result!="ok"}[3m])) > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: Handshakes between sidecars keep ending as {{ $labels.result }} at the {{ $labels.role }}.
+          description: >-
+            Callers get 502 with the reason connect-failed, and nothing falls back to plain text.
+            `spillway doctor` names the pods, and `handshake-failed` in their logs names the peer.
+          runbook_url: docs/alerts.md#spillwayhandshakesfailing

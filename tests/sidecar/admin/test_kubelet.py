@@ -85,3 +85,14 @@ async def test_local_pages_check_the_host(host, status):
     admin.add_routes([local_json("GET", "/config", dict)])
     async with TestClient(TestServer(admin)) as client:
         assert (await client.get("/config", headers={"Host": host})).status == status
+
+
+async def test_hello_fails_until_there_is_a_certificate_and_shows_the_address_meanwhile():
+    lacks = ["certificate"]
+    kubelet = Kubelet("secret", {}, list, lambda: lacks[-1])
+    async with admin_port(kubelet) as address, aiohttp.ClientSession(f"http://{address}") as client:
+        response = await client.get("/hello", headers=KEY)
+        assert response.status == 503 and "no certificate" in await response.text()
+        assert kubelet.address == "127.0.0.1"
+        lacks.append("")
+        assert (await client.get("/hello", headers=KEY)).status == 200
