@@ -47,7 +47,9 @@ def examine(kubectl: Kubectl, system: str, pod_name: str | None) -> list[Diagnos
             sidecars = {f"{each['namespace']}/{each['pod']}": each for each in report["sidecars"]}
     agent_nodes: frozenset[str] | None = None
     with checking("Node agent"):
-        if daemon_set := kubectl.get("daemonset", node_agent.NAME, system):
+        if node_agent.may_exist(replicas) and (
+            daemon_set := kubectl.get("daemonset", node_agent.NAME, system)
+        ):
             agents = kubectl.items("pods", system, node_agent.SELECTOR)
             diagnoses += node_agent.daemon_set(daemon_set, agents)
             agent_nodes = node_agent.ready_nodes(agents)

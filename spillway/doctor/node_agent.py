@@ -2,12 +2,19 @@
 
 from collections.abc import Iterator
 
+from controlplane.inject.webhook import NODE_AGENT_VARIABLE
 from spillway.doctor.diagnosis import Diagnosis, label, troubles
 from spillway.kubectl import Object, is_ready
 
 NAME = "spillway-node-agent"
 SELECTOR = "app.kubernetes.io/name=spillway,app.kubernetes.io/component=node-agent"
 MAX_AGENTS_LISTED = 10
+
+
+def may_exist(replicas: list[Object]) -> bool:
+    """So that an install without it needs no right to read DaemonSets."""
+    variables = (each["name"] for pod in replicas for each in pod["spec"]["containers"][0].get("env", []))
+    return not replicas or NODE_AGENT_VARIABLE in variables
 
 
 def ready_nodes(agents: list[Object]) -> frozenset[str]:
