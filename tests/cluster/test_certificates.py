@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import json
+import os
 
 import pytest
 from cryptography import x509
@@ -34,7 +35,9 @@ def bank(cluster):
 def certificates(sidecar, file):
     """Without the key, which stays in the pod."""
     only = "/BEGIN CERTIFICATE/,/END CERTIFICATE/p"
-    return x509.load_pem_x509_certificates(sidecar.exec("sed", "-n", only, f"{STATE}/{file}", container="spillway").encode())
+    return x509.load_pem_x509_certificates(
+        sidecar.exec("sed", "-n", only, f"{STATE}/{file}", container="spillway").encode()
+    )
 
 
 def leaf(sidecar):
@@ -100,15 +103,21 @@ def test_renewing_every_certificate_and_replacing_the_root_fail_no_request(clust
         assert root != old_root and teller.ask("http://vault/").status == 200
 
 
+@pytest.mark.skipif("SPILLWAY_TEST_ISSUER" not in os.environ, reason="two rollouts; set SPILLWAY_TEST_ISSUER")
 def test_a_users_issuer_takes_over_under_load(cluster, bank):
     teller, vault, theirs = bank.pod("teller"), bank.pod("vault"), Authority("mesh", Authority("their root"))
     cluster.system.apply(secret(theirs.files(), namespace=SYSTEM))
     try:
-        with no_request_fails(teller, vault), renewed(teller, vault, until=lambda each: each.issuer == theirs.name):
+        with (
+            no_request_fails(teller, vault),
+            renewed(teller, vault, until=lambda each: each.issuer == theirs.name),
+        ):
             cluster.install("identity.issuerSecret=theirs")
         assert certificates(vault, "identity.pem")[1:] == [theirs.certificate]
-        findings = json.loads(cluster.run("spillway", "doctor", "-n", bank.name, "-o", "json").stdout)["findings"]
-        assert ["ok"] == [each["status"] for each in findings if "the Secret theirs" in each["message"]]
+        findings = json.loads(cluster.run("spillway", "doctor", "-n", bank.name, "-o", "json").stdout)[
+            "findings"
+        ]
+        assert [each["status"] for each in findings if "the Secret theirs" in each["message"]] == ["ok"]
     finally:
         cluster.install()
         cluster.system.kubectl("delete", "secret", "theirs")

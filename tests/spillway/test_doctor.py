@@ -167,6 +167,11 @@ def test_the_node_agent_should_be_ready_on_every_node(ready, wanted, status):
     assert finding.status == status
 
 
+def test_the_daemon_set_is_not_asked_for_where_the_control_plane_has_no_agent():
+    without, enabled = (pod(containers=[{"env": [{"name": name}]}]) for name in ("A", "SPILLWAY_NODE_AGENT"))
+    assert [node_agent.may_exist(each) for each in ([without], [without, enabled], [])] == [False, True, True]
+
+
 def test_a_refusal_for_pod_security_is_over_once_the_node_agent_is_installed():
     def refusals(labels, annotations, has_node_agent):
         body = {"metadata": {"annotations": annotations}, "spec": {"containers": []}}
