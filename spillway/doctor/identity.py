@@ -21,7 +21,9 @@ def issuer(report: Object, system: str, now: float) -> Iterator[Diagnosis]:
     origin = f"from the Secret {source}" if source else "the control plane's own"
     if state["problem"]:
         message = f"the Secret {state['wantedSource']} cannot be used: {state['problem']}"
-        remedy = f"Mend it in the namespace {system}. Meanwhile the last good issuer signs, which is {origin}."
+        remedy = (
+            f"Mend it in the namespace {system}. Meanwhile the last good issuer signs, which is {origin}."
+        )
         yield Diagnosis("error", "Issuer", message, remedy)
     validity = {kind.capitalize(): span for kind, span in state["validity"].items()}
     if validity["Issuer"] == validity["Root"]:
@@ -35,7 +37,7 @@ def issuer(report: Object, system: str, now: float) -> Iterator[Diagnosis]:
         yield _expiry(subject, "it", end - now, f"No sidecar's certificate outlives it. {remedy}")
     if (since := state["rotatingSince"]) is not None:
         slow = now - since > _SLOW_ROTATION
-        remedy = "It waits up to a day for sidecars that are not connected; see `rotation-waiting` in the leader's log."
+        remedy = "It waits up to a day for those that are cut off; see `rotation-waiting` in the log."
         message = f"a new root has been waiting for {_span(now - since)} for every sidecar to trust it"
         yield Diagnosis("warning" if slow else "ok", "Root", message, remedy if slow else "")
 
@@ -47,7 +49,9 @@ def certificate(subject: str, status: Object, logs: str, now: float) -> Iterator
         message = f"its sidecar has no certificate, so the pod is not ready{cause}"
         yield Diagnosis("error" if cause else "warning", subject, message, f"See: {logs}")
     elif status["expires"] - now < _SIDECAR_WARNING:
-        found = _expiry(subject, "its certificate", status["expires"] - now, f"Check the issuer, and see: {logs}")
+        found = _expiry(
+            subject, "its certificate", status["expires"] - now, f"Check the issuer, and see: {logs}"
+        )
         yield found._replace(message=found.message + cause)
     elif cause:
         yield Diagnosis("warning", subject, f"its certificate could not be renewed{cause}", f"See: {logs}")
