@@ -37,7 +37,7 @@ def issuer(report: Object, system: str, now: float) -> Iterator[Diagnosis]:
         yield _expiry(subject, "it", end - now, f"No sidecar's certificate outlives it. {remedy}")
     if (since := state["rotatingSince"]) is not None:
         slow = now - since > _SLOW_ROTATION
-        remedy = "It waits up to a day for sidecars that are not connected; see `rotation-waiting` in the leader's log."
+        remedy = "It waits up to a day for those that are cut off; see `rotation-waiting` in the log."
         message = f"a new root has been waiting for {_span(now - since)} for every sidecar to trust it"
         yield Diagnosis("warning" if slow else "ok", "Root", message, remedy if slow else "")
 

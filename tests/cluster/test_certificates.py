@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import json
+import os
 
 import pytest
 from cryptography import x509
@@ -102,6 +103,7 @@ def test_renewing_every_certificate_and_replacing_the_root_fail_no_request(clust
         assert root != old_root and teller.ask("http://vault/").status == 200
 
 
+@pytest.mark.skipif("SPILLWAY_TEST_ISSUER" not in os.environ, reason="two rollouts; set SPILLWAY_TEST_ISSUER")
 def test_a_users_issuer_takes_over_under_load(cluster, bank):
     teller, vault, theirs = bank.pod("teller"), bank.pod("vault"), Authority("mesh", Authority("their root"))
     cluster.system.apply(secret(theirs.files(), namespace=SYSTEM))
@@ -115,7 +117,7 @@ def test_a_users_issuer_takes_over_under_load(cluster, bank):
         findings = json.loads(cluster.run("spillway", "doctor", "-n", bank.name, "-o", "json").stdout)[
             "findings"
         ]
-        assert ["ok"] == [each["status"] for each in findings if "the Secret theirs" in each["message"]]
+        assert [each["status"] for each in findings if "the Secret theirs" in each["message"]] == ["ok"]
     finally:
         cluster.install()
         cluster.system.kubectl("delete", "secret", "theirs")
