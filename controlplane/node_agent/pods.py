@@ -64,34 +64,29 @@ class Pods:
         """`on_starting` hears of each change to a pod whose init container is yet to finish."""
         self._on_starting = on_starting
         self._pods: dict[str, Pod] = {}
-        self._confirmed: set[str] = set()
 
     def get(self, uid: str) -> Pod | None:
         return self._pods.get(uid)
 
-    def put(self, item: Object) -> None:
+    def put(self, item: Object) -> bool:
+        """Whether it is kept."""
         pod = _parse(item)
         if pod is None:
-            return
+            return False
         if pod.uid not in self._pods and len(self._pods) >= MAX_PODS:
             _log.warning("too-many-pods", extra={"fields": {"pod": pod.name, "limit": MAX_PODS}})
-            return
+            return False
         self._pods[pod.uid] = pod
-        self._confirmed.add(pod.uid)
         state = _ours(item.get("status", {}).get("initContainerStatuses")).get("state", {})
         if state.get("terminated", {}).get("exitCode") != 0:
             self._on_starting()
+        return True
 
     def remove(self, item: Object) -> None:
         self._pods.pop(item["metadata"]["uid"], None)
-        self._confirmed.discard(item["metadata"]["uid"])
 
-    def forget_unconfirmed(self) -> None:
-        """For when a watch has named every pod that exists. The others went while there was none."""
-        self._pods = {uid: pod for uid, pod in self._pods.items() if uid in self._confirmed}
-
-    def start_confirming(self) -> None:
-        self._confirmed.clear()
+    def keep_only(self, uids: set[str]) -> None:
+        self._pods = {uid: pod for uid, pod in self._pods.items() if uid in uids}
 
 
 def _parse(item: Object) -> Pod | None:

@@ -34,7 +34,7 @@ def test_values_stored_before_there_was_an_agent_give_the_same_one(objects):
     assert render(ON, *missing) == objects
 
 
-def test_it_has_three_capabilities_one_verb_no_port_and_none_of_the_nodes_files(objects):
+def test_it_has_three_capabilities_two_verbs_no_port_and_none_of_the_nodes_files(objects):
     spec = template(objects)["spec"]
     [container] = spec["containers"]
     security = container["securityContext"]
@@ -43,7 +43,7 @@ def test_it_has_three_capabilities_one_verb_no_port_and_none_of_the_nodes_files(
     assert [name for name in spec if name.startswith("host")] == ["hostPID"]
     assert all("emptyDir" in volume for volume in spec["volumes"]) and "ports" not in container
     rules = objects["ClusterRole", NAME]["rules"]
-    assert rules == [{"apiGroups": [""], "resources": ["pods"], "verbs": ["watch"]}]
+    assert rules == [{"apiGroups": [""], "resources": ["pods"], "verbs": ["list", "watch"]}]
     assert container["readinessProbe"]["exec"]["command"][-1] == str(READY_FILE)
 
 

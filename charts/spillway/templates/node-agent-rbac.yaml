@@ -18,7 +18,7 @@ rules:
   # It asks only for its node's, but RBAC cannot say so.
   - apiGroups: [""]
     resources: [pods]
-    verbs: [watch]
+    verbs: [list, watch]
   {{- if $isOpenShift }}
   - apiGroups: [security.openshift.io]
     resources: [securitycontextconstraints]
