@@ -20,13 +20,16 @@ from sidecar.telemetry.counters import Stats
 from sidecar.telemetry.event_kinds import EventKind
 from sidecar.transport.buffers import Buffers
 from sidecar.transport.connector import SocketConnector
+from sidecar.transport.link.links import Links
 from sidecar.transport.listener import FindAddress, Listener, ListenerFilter
 from sidecar.transport.overload import SocketBudget, monitor_memory
+from sidecar.transport.poller import best_poller
 from sidecar.transport.sockets import SocketStreamFactory
-from sidecar.transport.stream import CallSoon
+from sidecar.transport.stream import Acceptor, CallSoon
 from sidecar.transport.tls.credentials import Credentials
 
 _POLL_SECONDS: Final = 0.02
+_LAST_BYTES_SECONDS: Final = 1.0
 
 
 class Sidecar:
@@ -42,9 +45,14 @@ class Sidecar:
 
         self._budget = SocketBudget(self.runtime)
         self._streams = SocketStreamFactory(clock, stats, self._buffers, loop.call_soon)
-        self._connector = SocketConnector(self._streams, clock, stats, source_rewrite_mark)
-        self._servers: list[asyncio.Server] = []
         self.credentials = Credentials(stats)
+        sockets = SocketConnector(self._streams, clock, stats, source_rewrite_mark)
+        self.links = Links(
+            self.credentials, sockets, self._budget, self.runtime, self._buffers, loop.call_soon
+        )
+        self._connector = self.links.connector
+        self._poller = best_poller(loop)
+        self._listeners: list[Listener] = []
 
         self._active = ActiveConnections()
         self._proxies = Proxies(
@@ -72,20 +80,32 @@ class Sidecar:
         original_address: FindAddress,
         find_destination: Callable[[Address], Destination],
         listener_filter: ListenerFilter | None = None,
-    ) -> asyncio.Server:
+        takes_links: bool = True,
+    ) -> Listener:
+        """Without `takes_links`, a server passes another sidecar's TLS on like an application's."""
         clock, stats = self.runtime.clock, self.runtime.stats
-        acceptor = DetectingAcceptor(
+        acceptor: Acceptor = DetectingAcceptor(
             find_destination, self._proxies, self._connector, self._active, clock, stats
         )
+        if role == "server" and takes_links:
+            acceptor = self.links.acceptor(acceptor)
         listener = Listener(
-            acceptor, original_address, role == "server", listener_filter, self._budget, self._streams, clock
+            acceptor,
+            original_address,
+            role == "server",
+            listener_filter,
+            self._budget,
+            self._streams,
+            self._poller,
         )
-        server = await listener.start(at)
-        self._servers.append(server)
-        return server
+        await listener.start(at)
+        self._listeners.append(listener)
+        return listener
 
     def drain(self, role: Role) -> None:
         self._active.drain(role)
+        if role == "server":
+            self.links.drain()
 
     def is_quiet(self) -> bool:
         """Whether the process could end now without cutting an answer short."""
@@ -93,10 +113,17 @@ class Sidecar:
 
     async def stop(self, seconds: float) -> None:
         """Stops listening, drains, and waits up to `seconds` for the last answers."""
-        for server in self._servers:
-            server.close()
+        for listener in self._listeners:
+            listener.close()
         self.drain("server")
         self.drain("client")
         deadline = time.monotonic() + seconds
-        while not self.is_quiet() and time.monotonic() < deadline:
-            await asyncio.sleep(_POLL_SECONDS)
+        await _wait_until(self.is_quiet, deadline)
+        # At exit the kernel would answer a peer's next credit with a reset, and drop what it has yet to send.
+        self.links.close()
+        await _wait_until(self.links.are_closed, time.monotonic() + _LAST_BYTES_SECONDS)
+
+
+async def _wait_until(condition: Callable[[], bool], deadline: float) -> None:
+    while not condition() and time.monotonic() < deadline:
+        await asyncio.sleep(_POLL_SECONDS)
