@@ -1,4 +1,4 @@
-# One image for the control plane, the sidecar and its init container.
+# One image for the control plane, the node agent, the sidecar and its init container.
 # The base is any Debian image with Python 3.13 or newer.
 ARG BASE_IMAGE=python:3.13-slim
 

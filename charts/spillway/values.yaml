@@ -1,4 +1,4 @@
-# One image runs the control plane, the sidecar and its init container.
+# One image runs the control plane, the node agent, the sidecar and its init container.
 image:
   # Where you pushed the image built from the Dockerfile.
   repository: spillway

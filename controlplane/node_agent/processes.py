@@ -45,7 +45,8 @@ class Processes:
         for pid in filter(str.isdigit, os.listdir(self._proc)):
             with suppress(OSError):  # it has ended
                 if _is_waiter(folder := f"{self._proc}/{pid}"):
-                    os.stat(f"{folder}/ns/net")  # which a zombie lacks
+                    with suppress(PermissionError):  # for the load to report
+                        os.stat(f"{folder}/ns/net")  # which a zombie lacks
                     found[self._pod_of(folder)] = pid
         return found
 

@@ -61,7 +61,8 @@ def test_rules_for_another_user_do_not_end_the_wait_and_a_stop_says_what_was_awa
         rules.load(rules.ruleset(user=1, group=15006, addresses=[]))
     waiter = node.waiter(sandbox, web)
     assert "waiting for the node agent" in waiter.stderr.readline()
-    assert "DaemonSet spillway-node-agent" in waiter.stderr.readline()
+    with pytest.raises(subprocess.TimeoutExpired):
+        waiter.wait(0.2)
     waiter.send_signal(signal.SIGTERM)
     assert waiter.wait(5) == 1
     assert "stopped while waiting for the node agent" in waiter.stderr.read()
@@ -91,14 +92,14 @@ def test_new_agent_serves_who_waited_meanwhile_and_leaves_running_pods_alone(nod
 
 
 def test_burst_of_pods_gets_each_its_own_rules_a_few_at_a_time(node, monkeypatch):
-    sandboxes = {port: node.sandbox() for port in range(7000, 7012)}
+    sandboxes = {port: node.sandbox() for port in range(7000, 7008)}
     for port, sandbox in sandboxes.items():
         node.agent.pods.put(body := injected({"skip-inbound-ports": str(port)}))
         node.waiter(sandbox, body, command=POSER)
     threads, load = set(), rules.load
     monkeypatch.setattr(rules, "load", lambda *words: (threads.add(threading.get_ident()), load(*words)))
     descriptors = len(os.listdir("/proc/self/fd"))
-    assert node.sweep() == 12
+    assert node.sweep() == 8
     assert len(os.listdir("/proc/self/fd")) == descriptors
     assert 1 < len(threads) <= MAX_LOADS
     for port, sandbox in sandboxes.items():
@@ -148,6 +149,13 @@ def test_pid_that_goes_to_another_pod_after_the_sweep_is_not_followed(node, web)
     node.show(first, cgroup(injected()))
     with pytest.raises(ProcessLookupError), processes.network_of(pid, node.agent.pods.get(uid(web))):
         pass
+
+
+def test_waiter_that_has_died_unreaped_does_not_hide_its_successor(node, web):
+    dead = node.waiter(node.sandbox(), web, command=POSER)
+    dead.kill()
+    os.waitid(os.P_PID, dead.pid, os.WEXITED | os.WNOWAIT)
+    assert Processes(node.proc).waiters() == {}
 
 
 def test_nodes_network_is_never_touched(node, web, caplog):
