@@ -7,7 +7,7 @@ from itertools import accumulate, chain
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 
-from sidecar.telemetry.counters import CODES, LATENCY_BOUNDS, Labels, RouteStats, Stats
+from sidecar.telemetry.counters import CODES, LATENCY_BOUNDS, NO_IDENTITY, Labels, RouteStats, Stats
 
 CONTENT_TYPE = CONTENT_TYPE_PLAIN_0_0_4
 
@@ -20,7 +20,10 @@ _BUCKETS = [*map(str, LATENCY_BOUNDS), "+Inf"]
 
 # rate() cannot see the increment that creates a series, so what a role can count starts at zero.
 _EITHER_ROLE = ("rate-limited", "bulkhead-full", "disabled", "timeout", "connect-failed", "upstream-reset")
-_REASONS = {"client": (*_EITHER_ROLE, "circuit-open", "throttled"), "server": (*_EITHER_ROLE, "overloaded")}
+_REASONS = {
+    "client": (*_EITHER_ROLE, "circuit-open", "throttled"),
+    "server": (*_EITHER_ROLE, "overloaded", "forbidden"),
+}
 _FALLBACKS = {"client": ("service", "stale", "response"), "server": ("response",)}
 _BREAKER_STATES = ("open", "half-open", "closed")
 _CAUSES = (
@@ -31,6 +34,18 @@ _CAUSES = (
     "out-of-memory",
     "out-of-sockets",
     "buffers-full",
+)
+_HANDSHAKE_RESULTS = (
+    "ok",
+    "untrusted",
+    "expired",
+    "wrong-identity",
+    "refused",
+    "no-certificate",
+    "not-tls",
+    "timeout",
+    "overloaded",
+    "failed",
 )
 
 _GAUGE_HELP = {
@@ -54,7 +69,7 @@ async def scrape(stats: Stats) -> bytes:
         readings[labels][name] = value
     for start in range(0, len(routes), _ROUTES_AT_ONCE):
         some = routes[start : start + _ROUTES_AT_ONCE]
-        _add(page, *_traffic(some), *_interventions(some), *_guard_states(some, readings))
+        _add(page, *_traffic(some), *_interventions(some), *_identities(some), *_guard_states(some, readings))
         await asyncio.sleep(0)
     _add(page, *_health(stats), *_process.collect())
     return b"".join(chain.from_iterable(page.values()))
@@ -122,6 +137,20 @@ def _interventions(routes: _Routes) -> Iterable[Metric]:
     return refusals, fallbacks, retries, denied, hedges, faults, shadow
 
 
+def _identities(routes: _Routes) -> Iterable[Metric]:
+    requests = _counter("identity_requests", "Finished requests, by what the other pod proved.", "identity")
+    forbidden = _counter("forbidden_requests", "Requests that access refused, by caller.", "identity")
+    shadow = _counter("shadow_forbidden_requests", "Those that a Shadow policy would refuse.", "identity")
+    for labels, route in routes:
+        for family, counts in (
+            (requests, {"": 0} | route.by_identity()),
+            (forbidden, route.forbidden),
+            (shadow, route.shadow_forbidden),
+        ):
+            _tally(family, labels, {identity or NO_IDENTITY: count for identity, count in counts.items()})
+    return requests, forbidden, shadow
+
+
 def _guard_states(routes: _Routes, readings: _Readings) -> Iterable[Metric]:
     gauges = {
         name: GaugeMetricFamily(f"spillway_{name}", documentation, labels=_ROUTE)
@@ -136,12 +165,30 @@ def _guard_states(routes: _Routes, readings: _Readings) -> Iterable[Metric]:
     return *gauges.values(), transitions
 
 
+def _mutual_tls(stats: Stats) -> Iterator[Metric]:
+    handshakes = CounterMetricFamily(
+        "spillway_handshakes", "TLS handshakes with other sidecars, by result.", labels=["role", "result"]
+    )
+    expected = {(role, result): 0 for role in ("client", "server") for result in _HANDSHAKE_RESULTS}
+    for labels, value in (expected | stats.handshakes).items():
+        handshakes.add_metric(labels, value)
+    yield handshakes
+    yield GaugeMetricFamily("spillway_links", "Open mutual TLS connections to other sidecars.", stats.links)
+    if stats.certificate_expires_at:
+        yield GaugeMetricFamily(
+            "spillway_certificate_expiry_timestamp_seconds",
+            "When the first certificate of this sidecar's chain expires.",
+            stats.certificate_expires_at,
+        )
+
+
 def _health(stats: Stats) -> Iterator[Metric]:
     rejected = CounterMetricFamily(
         "spillway_rejected_inputs", "Connections and messages that never became a request.", labels=["cause"]
     )
     _tally(rejected, (), stats.rejected, _CAUSES)
     yield rejected
+    yield from _mutual_tls(stats)
     yield CounterMetricFamily(
         "spillway_unconfigured_passes",
         "Times that traffic passed unguarded because the control plane did not answer in time.",

@@ -8,6 +8,7 @@ from sidecar.guards.outcome import ERROR, NEVER_SENT, REFUSED, SHED, SUCCESS, UN
 from sidecar.routing.exchange import NO_SOCKET, Fields, Response, is_unprocessed
 from sidecar.routing.handshake_failure import BY_CAUSE
 from sidecar.routing.reasons import (
+    FORBIDDEN,
     FROM_SERVER,
     OVERLOADED,
     RATE_LIMITED,
@@ -33,6 +34,7 @@ class Failure:
         self.response: Response | None = None
         self.retry_after = 0.0
         self.forbids_retry = False
+        self.is_final = False  # the caller gets this response, whatever a hedge or a fallback might bring
         self.unsent = False  # the server's sidecar says that its application never saw the request
         self.by_key = False  # refused by a limit on the request's own key
         self.cause = NO_CAUSE  # why the connection failed, if it did
@@ -73,6 +75,9 @@ def of_response(response: Response, status: int) -> Failure | None:
         failure = Failure(outcome, UPSTREAM_ERROR if status >= 500 else None, status)
     elif reason is UPSTREAM_ERROR:
         failure = Failure(ERROR, reason, status)
+    elif reason is FORBIDDEN:  # it says nothing about the destination
+        failure = Failure(REFUSED, None, status)
+        failure.is_final = True
     else:
         failure = Failure(SHED if reason.status in (429, 503) else UNAVAILABLE, reason, status)
         if reason is RATE_LIMITED and response.header(SCOPE_HEADER) == b"key":

@@ -8,7 +8,7 @@ import pytest
 
 from controlplane.certs.certificates import MAX_LINKS, OVERLAP, ROTATE_AFTER, Certificates
 from controlplane.certs.controller import CertificateController
-from controlplane.certs.secret import ROTATE_ANNOTATION
+from controlplane.certs.secret import ROTATE
 from tests.controlplane.loopback import until
 from tests.controlplane.mesh import HOST, SYSTEM
 from tests.processes import free_port
@@ -69,7 +69,7 @@ def test_rotation_comes_by_itself_and_the_old_authority_is_trusted_only_for_the_
     old = Certificates.issue(HOST, now - ROTATE_AFTER - SECOND)
     assert old.advance(HOST, now - 3 * SECOND) is old
     new = old.advance(HOST, now)
-    assert verifies(old, new.bundle) and verifies(new, old.bundle) and new.peer_token != old.peer_token
+    assert verifies(old, new.bundle) and verifies(new, old.bundle) and new.replica_token != old.replica_token
     settled = new.advance(HOST, now + OVERLAP + SECOND)
     assert verifies(new, settled.bundle) and not verifies(old, settled.bundle)
 
@@ -95,7 +95,7 @@ async def test_a_rotation_breaks_no_holder_of_the_old_bundle(mesh, cause):
     if cause == "deleted":
         mesh.api.delete("Secret", "spillway-certs", SYSTEM)
     else:
-        secret["metadata"]["annotations"] = {ROTATE_ANNOTATION: "now"} if cause == "annotated" else {}
+        secret["metadata"]["annotations"] = {ROTATE: "now"} if cause == "annotated" else {}
         secret["data"] |= {"tls.key": base64.b64encode(b"oops").decode()} if cause == "damaged" else {}
         mesh.api.put(secret)
 
@@ -105,7 +105,7 @@ async def test_a_rotation_breaks_no_holder_of_the_old_bundle(mesh, cause):
     await until(rotated)
     await until(lambda: webhooks_trust_the_secret(mesh) and sidecar.trust_file.exists())
     assert sidecar.trust_file.read_text() == mesh.bundle() != old_bundle
-    assert ROTATE_ANNOTATION not in mesh.secret()["metadata"]["annotations"]
+    assert ROTATE not in mesh.secret()["metadata"]["annotations"]
     assert not sidecar.runtime.stats.events.recent  # its stream never broke
 
     # A restarted sidecar goes by the bundle that it saved, however old its pod's spec is.
