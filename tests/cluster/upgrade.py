@@ -96,13 +96,16 @@ def has_identity(pod):
     )
 
 
-def traffic(pods, role):
+def traffic(pods, role, **labels):
     """How many requests they count in a few seconds: encrypted, and in plain text."""
 
     def counts():
         identities = spiffe_id(pods[0].namespace.name, "default"), "none"
         return [
-            sum(pod.metric("spillway_identity_requests_total", role=role, identity=identity) for pod in pods)
+            sum(
+                pod.metric("spillway_identity_requests_total", role=role, identity=identity, **labels)
+                for pod in pods
+            )
             for identity in identities
         ]
 
@@ -157,6 +160,12 @@ def upgrade(cluster, old_chart):
     load.check(shop.pod("late").ask("http://web-guarded/teapot").status == 418, "an old sidecar gets an edit")
 
     replace("late")
+    for name in ("web", "web-guarded"):
+        encrypted, plain = traffic(shop.pods("early"), "client", service=f"{shop.name}/{name}")
+        load.check(encrypted and not plain, f"calls to {name} became encrypted by themselves")
+    # While its pods were mixed, web-sticky was dialled in plain text. Such a connection stays as it is.
+    load.stop("early")
+    load.start("early")
     encrypted, plain = traffic(shop.pods("web"), "server")
     load.check(encrypted and not plain, f"all is encrypted in the end: {encrypted:.0f}, and {plain:.0f} not")
     load.stop("early")

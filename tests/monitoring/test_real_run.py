@@ -3,9 +3,11 @@
 import asyncio
 import collections
 import contextlib
+import json
 import re
 import socket
 import threading
+import urllib.request
 
 import aiohttp
 import pytest
@@ -14,6 +16,7 @@ from aiohttp import web
 from tests.monitoring.prometheus import dashboard, fill, lint, page, prometheus, rules
 from tests.needs import program
 from tests.processes import eventually, free_port, running, sidecar
+from tests.sidecar.transport.tls.authority import DAY, Authority, account
 
 SERVICE = "shop/coupons"
 VARIABLES = {"role": "client", "service": SERVICE, "route": ".*"}
@@ -42,8 +45,10 @@ SERVER = {
     "routes": [
         route("limited", server={"rateLimits": [{"requests": 1}], "fallback": FALLBACK}),
         route("slow", server={"bulkhead": {"maxConcurrent": 1, "maxQueued": 4}}),
+        route("private", server={"access": {}}),
     ],
 }
+SHADOW_ACCESS = {"mode": "Shadow", "server": {"access": {}}}
 SHADOW = {"mode": "Shadow", "client": {"rateLimits": [{"requests": 1}]}}
 CALLERS = ["broken", "busy", "busy", "flaky", "flaky", "hedged", "spread", "drill", "limited", *["slow"] * 5]
 
@@ -93,11 +98,17 @@ def run(tmp_path_factory):
         def start(upstreams, spec, *flags):
             return stack.enter_context(sidecar(folder, upstreams, spec, "--service", SERVICE, *flags))
 
+        def identity(name):
+            return "--identity", authority.write(folder / name, account(name), until=8 * DAY)
+
+        authority = Authority()
         redis = stack.enter_context(running(redis_command, redis_port))
-        server = start([good], SERVER, "--redis", f"redis://127.0.0.1:{redis_port}")
+        server = start([good], SERVER, "--redis", f"redis://127.0.0.1:{redis_port}", *identity("coupons"))
         client = start([server.port, bad], CLIENT)
         shadow = start([good], SHADOW)
-        proxies = [server, client, shadow]
+        rehearsal = start([good], SHADOW_ACCESS)
+        secure = start([server.port], None, "--role", "client", "--access-log", *identity("orders"))
+        proxies = [server, client, shadow, rehearsal, secure]
         targets = [{"targets": [f"127.0.0.1:{proxy.admin}" for proxy in proxies]}]
         scraper = stack.enter_context(
             prometheus(folder, [{"job_name": "sidecars", "static_configs": targets}])
@@ -105,12 +116,14 @@ def run(tmp_path_factory):
 
         urls = [f"http://127.0.0.1:{client.port}/{path}" for path in CALLERS]
         urls += [f"http://127.0.0.1:{shadow.port}/", *[f"http://127.0.0.1:{server.port}/slow"] * 2]
+        urls += [f"http://127.0.0.1:{server.port}/private", f"http://127.0.0.1:{rehearsal.port}/"]
         load = threading.Thread(target=asyncio.run, args=[misbehave([good, bad], bad, urls, stop)])
         load.start()
         stack.callback(load.join)
         stack.callback(stop.set)
 
         eventually(lambda: len(scraper.query("up == 1")) == len(proxies), 30, 0.25)
+        urllib.request.urlopen(f"http://127.0.0.1:{secure.port}/private", timeout=5).close()
         redis.kill()
         shadow.policy.write_text("spec: [")
         with socket.create_connection(("127.0.0.1", client.port), 5) as caller:
@@ -153,6 +166,17 @@ def test_the_alerts_notice_the_trouble(run):
     with contextlib.suppress(AssertionError):
         eventually(lambda: pending() == expected, 20, 0.5)
     assert pending() == expected
+
+
+def test_both_ends_name_the_other_and_only_plain_callers_were_forbidden(run):
+    _, (server, *_, secure) = run
+    assert server.metric("spillway_identity_requests_total", identity=account("orders")) == 1
+    assert secure.metric("spillway_identity_requests_total", identity=account("coupons")) == 1
+    assert secure.metric("spillway_identity_requests_total", identity="none") == 0
+    assert server.metric("spillway_forbidden_requests_total", identity="none") > 0
+    assert server.metric("spillway_forbidden_requests_total", identity=account("orders")) == 0
+    (line,) = (line for line in secure.log.read_text().splitlines() if '"event": "request"' in line)
+    assert json.loads(line)["identity"] == account("coupons")
 
 
 def test_promtool_has_no_objection_to_any_sidecar(run):
