@@ -16,7 +16,7 @@ from sidecar.intercept.environment import MUTUAL_TLS
 from tests.chart.helm import CHART
 from tests.cluster.conftest import HERE, IMAGE, TESTCLUSTER
 from tests.cluster.kube import ROOT, Cluster
-from tests.cluster.test_upheavals import TEAPOT, roll
+from tests.cluster.test_upheavals import CONTROL_PLANE, TEAPOT, roll
 from tests.cluster.workloads import APP_IMAGE, app, deployment, policy, service
 
 FIRST_RELEASE = "015e0db"
@@ -141,7 +141,10 @@ def upgrade(cluster, old_chart):
     say("upgrading the control plane")
     repository, tag = NEW_IMAGE.rsplit(":", 1)
     image = f"--set=image.repository={repository},image.tag={tag}"
+    old_replicas = cluster.system.kubectl("get", "pods", CONTROL_PLANE, "--output=name").split()
     cluster.helm("upgrade", "spillway", CHART, "--reuse-values", image, "--wait", "--timeout=3m")
+    # Helm does not wait for this, and until then a pod may still be given the old sidecar.
+    cluster.system.kubectl("wait", "--for=delete", "--timeout=120s", *old_replicas)
 
     replace("early")
     encrypted, plain = traffic(shop.pods("early"), "client")
