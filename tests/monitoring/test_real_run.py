@@ -99,7 +99,7 @@ def run(tmp_path_factory):
             return stack.enter_context(sidecar(folder, upstreams, spec, "--service", SERVICE, *flags))
 
         def identity(name):
-            return "--identity", authority.write(folder / name, account(name), until=8 * DAY)
+            return "--identity", authority.write(folder / name, account(name), until=DAY / 6)
 
         authority = Authority()
         redis = stack.enter_context(running(redis_command, redis_port))
@@ -108,7 +108,8 @@ def run(tmp_path_factory):
         shadow = start([good], SHADOW)
         rehearsal = start([good], SHADOW_ACCESS)
         secure = start([server.port], None, "--role", "client", "--access-log", *identity("orders"))
-        proxies = [server, client, shadow, rehearsal, secure]
+        misled = start([good], None, "--role", "client", *identity("misled"))  # its server has no sidecar
+        proxies = [server, client, shadow, rehearsal, misled, secure]
         targets = [{"targets": [f"127.0.0.1:{proxy.admin}" for proxy in proxies]}]
         scraper = stack.enter_context(
             prometheus(folder, [{"job_name": "sidecars", "static_configs": targets}])
@@ -117,6 +118,7 @@ def run(tmp_path_factory):
         urls = [f"http://127.0.0.1:{client.port}/{path}" for path in CALLERS]
         urls += [f"http://127.0.0.1:{shadow.port}/", *[f"http://127.0.0.1:{server.port}/slow"] * 2]
         urls += [f"http://127.0.0.1:{server.port}/private", f"http://127.0.0.1:{rehearsal.port}/"]
+        urls += [f"http://127.0.0.1:{misled.port}/"]
         load = threading.Thread(target=asyncio.run, args=[misbehave([good, bad], bad, urls, stop)])
         load.start()
         stack.callback(load.join)
@@ -158,7 +160,8 @@ def test_every_variable_has_values_to_choose_from(run, name):
 
 def test_the_alerts_notice_the_trouble(run):
     scraper, _ = run
-    expected = set(rules()) - {"SpillwayPolicyRejected", "SpillwaySidecarsCutOff"}
+    need_a_control_plane = ("PolicyRejected", "SidecarsCutOff", "AuthorityExpiring", "IssuerRejected")
+    expected = set(rules()) - {f"Spillway{name}" for name in need_a_control_plane}
 
     def pending():
         return {alert["metric"]["alertname"] for alert in scraper.query("ALERTS")}
