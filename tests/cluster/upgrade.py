@@ -16,7 +16,7 @@ from sidecar.intercept.environment import MUTUAL_TLS
 from tests.chart.helm import CHART
 from tests.cluster.conftest import HERE, IMAGE, TESTCLUSTER
 from tests.cluster.kube import ROOT, Cluster
-from tests.cluster.test_upheavals import TEAPOT, roll
+from tests.cluster.test_upheavals import CONTROL_PLANE, TEAPOT, roll
 from tests.cluster.workloads import APP_IMAGE, app, deployment, policy, service
 
 FIRST_RELEASE = "015e0db"
@@ -96,13 +96,16 @@ def has_identity(pod):
     )
 
 
-def traffic(pods, role):
+def traffic(pods, role, **labels):
     """How many requests they count in a few seconds: encrypted, and in plain text."""
 
     def counts():
         identities = spiffe_id(pods[0].namespace.name, "default"), "none"
         return [
-            sum(pod.metric("spillway_identity_requests_total", role=role, identity=identity) for pod in pods)
+            sum(
+                pod.metric("spillway_identity_requests_total", role=role, identity=identity, **labels)
+                for pod in pods
+            )
             for identity in identities
         ]
 
@@ -138,7 +141,10 @@ def upgrade(cluster, old_chart):
     say("upgrading the control plane")
     repository, tag = NEW_IMAGE.rsplit(":", 1)
     image = f"--set=image.repository={repository},image.tag={tag}"
+    old_replicas = cluster.system.kubectl("get", "pods", CONTROL_PLANE, "--output=name").split()
     cluster.helm("upgrade", "spillway", CHART, "--reuse-values", image, "--wait", "--timeout=3m")
+    # Helm does not wait for this, and until then a pod may still be given the old sidecar.
+    cluster.system.kubectl("wait", "--for=delete", "--timeout=120s", *old_replicas)
 
     replace("early")
     encrypted, plain = traffic(shop.pods("early"), "client")
@@ -157,6 +163,12 @@ def upgrade(cluster, old_chart):
     load.check(shop.pod("late").ask("http://web-guarded/teapot").status == 418, "an old sidecar gets an edit")
 
     replace("late")
+    for name in ("web", "web-guarded"):
+        encrypted, plain = traffic(shop.pods("early"), "client", service=f"{shop.name}/{name}")
+        load.check(encrypted and not plain, f"calls to {name} became encrypted by themselves")
+    # While its pods were mixed, web-sticky was dialled in plain text. Such a connection stays as it is.
+    load.stop("early")
+    load.start("early")
     encrypted, plain = traffic(shop.pods("web"), "server")
     load.check(encrypted and not plain, f"all is encrypted in the end: {encrypted:.0f}, and {plain:.0f} not")
     load.stop("early")
