@@ -99,9 +99,9 @@ def test_restricted_pods_run_with_their_policies_in_force(restricted, caller):
 
 
 def test_pod_that_is_balanced_onto_itself_meets_its_own_server_guards(restricted):
-    web = restricted.pod("web")
-    assert web.ask("http://web/").echo["peer"] == web.ip
-    assert web.call("http://web/limited", count=2)[-1].status == 429
+    web, url = restricted.pod("web"), f"http://web.{restricted.name}.svc"  # "web" alone is its host name
+    assert web.ask(url).echo["peer"] == web.ip
+    assert web.call(f"{url}/limited", count=2)[-1].status == 429
 
 
 def test_while_the_agent_is_away_running_pods_keep_their_rules_and_new_ones_wait(cluster, restricted, caller):
