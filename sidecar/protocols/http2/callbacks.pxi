@@ -170,6 +170,26 @@ cdef ssize_t _read_body(
     return size
 
 
+# It makes a dozen small blocks for each request, for which Python's allocator is the quicker.
+cdef void *_malloc(size_t size, void *_) noexcept:
+    return PyMem_Malloc(size)
+
+
+cdef void _free(void *memory, void *_) noexcept:
+    PyMem_Free(memory)
+
+
+cdef void *_calloc(size_t count, size_t size, void *_) noexcept:
+    return PyMem_Calloc(count, size)
+
+
+cdef void *_realloc(void *memory, size_t size, void *_) noexcept:
+    return PyMem_Realloc(memory, size)
+
+
+cdef nghttp2_mem _memory
+_memory.malloc, _memory.free, _memory.calloc, _memory.realloc = _malloc, _free, _calloc, _realloc
+
 cdef nghttp2_data_provider _body
 _body.read_callback = _read_body
 

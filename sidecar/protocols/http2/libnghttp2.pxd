@@ -38,6 +38,12 @@ cdef extern from "nghttp2/nghttp2.h":
     ctypedef struct nghttp2_rcbuf
     ctypedef union nghttp2_data_source
 
+    ctypedef struct nghttp2_mem:
+        void *(*malloc)(size_t, void *) noexcept
+        void (*free)(void *, void *) noexcept
+        void *(*calloc)(size_t, size_t, void *) noexcept
+        void *(*realloc)(void *, size_t, void *) noexcept
+
     ctypedef struct nghttp2_vec:
         uint8_t *base
         size_t len
@@ -109,8 +115,12 @@ cdef extern from "nghttp2/nghttp2.h":
     void nghttp2_rcbuf_incref(nghttp2_rcbuf *)
     void nghttp2_rcbuf_decref(nghttp2_rcbuf *)
 
-    int nghttp2_session_client_new2(nghttp2_session **, nghttp2_session_callbacks *, void *, nghttp2_option *)
-    int nghttp2_session_server_new2(nghttp2_session **, nghttp2_session_callbacks *, void *, nghttp2_option *)
+    int nghttp2_session_client_new3(
+        nghttp2_session **, nghttp2_session_callbacks *, void *, nghttp2_option *, nghttp2_mem *
+    )
+    int nghttp2_session_server_new3(
+        nghttp2_session **, nghttp2_session_callbacks *, void *, nghttp2_option *, nghttp2_mem *
+    )
     void nghttp2_session_del(nghttp2_session *)
     ssize_t nghttp2_session_mem_recv(nghttp2_session *, const uint8_t *, size_t) except? -902
     ssize_t nghttp2_session_mem_send(nghttp2_session *, const uint8_t **) except? -902

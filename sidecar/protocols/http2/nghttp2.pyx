@@ -5,7 +5,7 @@
 cimport cython
 from cpython.bytearray cimport PyByteArray_AS_STRING, PyByteArray_Resize
 from cpython.bytes cimport PyBytes_AsString, PyBytes_GET_SIZE
-from cpython.mem cimport PyMem_Free, PyMem_Realloc
+from cpython.mem cimport PyMem_Calloc, PyMem_Free, PyMem_Malloc, PyMem_Realloc
 from libc.stdint cimport int32_t, uint8_t, uint32_t, uint64_t
 from libc.stdlib cimport atoi
 from libc.string cimport memcmp, memcpy
@@ -89,9 +89,9 @@ cdef class Session:
         self._noted = []
         self.goaway, self.goaway_data = -1, b""
         if server:
-            _check(nghttp2_session_server_new2(&self._session, _callbacks, <void *>self, _options))
+            _check(nghttp2_session_server_new3(&self._session, _callbacks, <void *>self, _options, &_memory))
         else:
-            _check(nghttp2_session_client_new2(&self._session, _callbacks, <void *>self, _options))
+            _check(nghttp2_session_client_new3(&self._session, _callbacks, <void *>self, _options, &_memory))
 
     def greet(self, uint32_t max_streams=0, bint extended_connect=False):
         cdef nghttp2_settings_entry[3] settings

@@ -5,7 +5,7 @@ from sidecar.routing.access.control import first_to_refuse
 from sidecar.routing.destination import Destination
 from sidecar.routing.exchange import TCP, Downstream, Request
 from sidecar.routing.reasons import FORBIDDEN
-from sidecar.telemetry.counters import RouteStats
+from sidecar.telemetry.counters import RouteStats, count_identity
 
 
 def admit(destination: Destination, caller: Downstream, request: Request, now: float) -> bool:
@@ -32,5 +32,6 @@ def admit_in_shadow(
     refusing = first_to_refuse(destination.shadow_access.grants_for(request), caller.identity, caller.peer)
     if refusing is not None:
         stats.count_shadow(refusing.policy, FORBIDDEN.name)
+        count_identity(stats.shadow_forbidden, caller.identity)
         destination.runtime.shadow_refusals.add(destination.config.service, refusing, caller, now)
     return refusing is None

@@ -4,7 +4,6 @@ A link is never held. Each stream's credit bounds what can come, so one that sta
 """
 
 import logging
-import os
 import ssl
 import time
 from abc import abstractmethod
@@ -32,7 +31,8 @@ RENEW_SECONDS: Final = 60.0  # then the client dials the next, and goes on with 
 RETIRE_SECONDS: Final = 120.0
 REFUSE_SECONDS: Final = 150.0  # by the server
 MAX_UNREAD_BYTES: Final = 512 * 1024  # of frames that need no credit, for a peer that asks and never reads
-_TURNS: Final = int(os.environ.get("TURNS", "0"))
+# While each turn of the loop brings more, the write waits for the next turn. Larger batches cost less.
+GATHER_SECONDS: Final = 0.0005
 _log = logging.getLogger("spillway")
 
 
@@ -51,7 +51,8 @@ class Link(Carrier, StreamHandler, FrameHandler):
         self._outbox: list[bytes] = []
         self._outbox_bytes = 0
         self._flush_due = False
-        self._turns = self._gathered = 0
+        self._gathered = 0  # bytes, at the last turn
+        self._gather_until = 0.0
 
     def start(self, plaintext: bytes) -> None:
         self._registry[self] = None
@@ -144,12 +145,14 @@ class Link(Carrier, StreamHandler, FrameHandler):
             self.resources.call_soon(self._on_turn)
 
     def _on_turn(self) -> None:
-        if self._outbox_bytes > self._gathered and self._turns < _TURNS:
-            self._turns += 1
+        now = self.resources.clock.now()
+        if not self._gathered:
+            self._gather_until = now + GATHER_SECONDS
+        if self._outbox_bytes > self._gathered and now < self._gather_until:
             self._gathered = self._outbox_bytes
             self.resources.call_soon(self._on_turn)
             return
-        self._turns = self._gathered = 0
+        self._gathered = 0
         self._flush_due = False
         self._flush()
 

@@ -49,7 +49,9 @@ class Credentials:
         if expires_at < time.time():
             stats.events.add(EventKind.CERTIFICATE_REJECTED, f"peers will refuse it: it expired at {until}")
         else:
-            stats.events.add(EventKind.CERTIFICATE_LOADED, f"{stats.identity}, until {until}")
+            stats.events.add(
+                EventKind.CERTIFICATE_LOADED, f"{stats.identity}, until {until}", subject=stats.identity
+            )
 
 
 def _context(protocol: int, chain: Path, key: Path, roots: str) -> ssl.SSLContext:
