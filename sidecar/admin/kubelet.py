@@ -59,7 +59,7 @@ class Kubelet:
         try:
             if ipaddress.ip_address(host).is_loopback:
                 raise ProbeFailed("probes are made at the pod's address")
-            return await run_probe(self.probes[name], host, user_agent, "" if peer == host else peer)
+            return await run_probe(self.probes[name], host, user_agent, peer)
         except ProbeFailed as error:
             _log.info("probe-failed", extra={"fields": {"probe": name, "detail": str(error)}})
             raise

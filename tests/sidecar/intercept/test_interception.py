@@ -211,7 +211,7 @@ def test_proxys_dial_to_a_closed_port_of_its_own_pod_does_not_loop(pod, family, 
         assert greeting_as_the_proxy(pod, pod.addresses[family], port) == ""
 
 
-@pytest.mark.parametrize("kubelet", ["neighbour"])
+@pytest.mark.parametrize("kubelet", ["neighbour", "pod"])
 def test_probe_goes_round_the_inbound_listener(request, pod, family, kubelet):
     """The listener would accept it, though the application's port is closed."""
     asked = admin_page(request.getfixturevalue(kubelet), pod.addresses[family], "/probes/app/readinessProbe")
