@@ -136,6 +136,8 @@ async def _serve(options: Options, file: PolicyFile | None, role: Role) -> None:
             raise _unusable(options, f"has no {role} section; restart the proxy to change its role")
         if not policy.spec.has_section(role) and any(map(policy.spec.has_section, _ROLES)):
             _log.warning("policy-is-for-the-other-role", extra={"fields": {"role": role}})
+        if role == "server" and policy.spec.has_access() and options.identity is None:
+            _log.warning("no-caller-has-an-identity", extra={"fields": {"cause": "--identity is not set"}})
         for finding in [each for each in advise(policy.spec) if each.ineffective][:_MAX_FINDINGS]:
             _log.warning("policy-ineffective", extra={"fields": {"cause": str(finding)}})
         proxy.apply(policy)

@@ -49,6 +49,7 @@ class IssuerController:
         if users_secret:
             self.watches.append(ObjectWatch(api, "Secret", secrets, users_secret, self._changed.set))
             self._users = _UsersIssuer(self.watches[-1], users_secret)
+        self._blocked_by = ""
         self._rotation: Rotation | None = None
         self._read: Object | None = None  # the Secret that `_stored` was decoded from
         self._stored: Rotation | None = None
@@ -106,12 +107,20 @@ class IssuerController:
         self._use(stored)
         if not leads():
             return
+        if REVOKE in requests and self._users is not None and self._users.problem and stored.issuer.source:
+            self._report_blocked(self._users.problem)
+            requests = set()  # they stay until there is another issuer than the one that may have leaked
         wanted = self._follow(stored, requests, datetime.now(UTC))
         if wanted is stored and (stored.successor or stored.old_roots):
             followed = await progress(stored.trust)
             wanted = stored.advance(datetime.now(UTC), followed.all_trust, followed.all_renewed)
         if (wanted is not stored or requests) and self._secret.item is secret:
-            await save(self._api, self._secret, self._name, wanted.encode())
+            await save(self._api, self._secret, self._name, wanted.encode(), answered=bool(requests))
+
+    def _report_blocked(self, problem: BadIssuer) -> None:
+        if str(problem) != self._blocked_by:
+            self._blocked_by = str(problem)
+            _log.warning("revoke-waiting", extra={"fields": {"cause": f"your issuer is unusable: {problem}"}})
 
     async def _refill(self, secret: Object | None) -> None:
         """With what this replica remembers, if anything. Like any change, it counts once it is read back."""
@@ -132,6 +141,9 @@ class IssuerController:
             cause = f"the issuer is yours: replace it in the Secret {issuer.source}"
             _log.warning("root-not-rotated", extra={"fields": {"cause": cause}})
         if REVOKE in requests:
+            if set(stored.issuer.roots) & set(issuer.roots):
+                cause = f"the Secret {issuer.source} still has it"
+                _log.warning("root-not-revoked", extra={"fields": {"cause": cause}})
             return stored.revoke(issuer, now)
         wanted = stored.move_to(issuer, now)
         return wanted.renew(now) if RENEW in requests else wanted

@@ -22,6 +22,7 @@ ROTATE_AFTER = timedelta(days=120)
 PATIENCE = LEAF_LIFETIME + 2 * BACKDATE
 LAST_HANDSHAKES = timedelta(seconds=15)  # for those that began with a certificate of the old root
 LAST_CHANCE = timedelta(minutes=10)  # this close to an issuer's end, its successor waits for nobody
+CLOCK_SKEW = timedelta(minutes=1)
 MAX_OLD_ROOTS = 64  # past it, a successor waits
 _NEXT = "next-"
 
@@ -102,7 +103,7 @@ class Rotation:
             return self
         if wanted.is_same(self.issuer):
             return replace(self, successor=None, successor_since=None) if self.successor else self
-        if set(wanted.roots) <= set(self.issuer.roots):
+        if set(wanted.roots) <= set(self.issuer.roots) and _is_valid_on_every_clock(wanted, now):
             return self._hand_over(wanted, now)
         # Or an issuer that is renewed daily under its new root would start the wait again each day.
         has_waited = self.successor is not None and set(wanted.roots) <= set(self.successor.roots)
@@ -114,7 +115,8 @@ class Rotation:
             if self.successor.expires <= now:
                 return replace(self, successor=None, successor_since=None)
             has_waited = now > min(self.successor_since + PATIENCE, self.issuer.expires - LAST_CHANCE)
-            if (all_trust or has_waited) and len(self.old_roots) < MAX_OLD_ROOTS:
+            is_ready = all_trust and _is_valid_on_every_clock(self.successor, now)
+            if (is_ready or has_waited) and len(self.old_roots) < MAX_OLD_ROOTS:
                 return self._hand_over(self.successor, now)
         old = tuple(
             OldRoot(root, min(until, now + LAST_HANDSHAKES) if all_renewed else until)
@@ -137,6 +139,11 @@ class Rotation:
 
     def _next_epoch(self, now: datetime) -> int:
         return max(self.epoch + 1, _epoch_at(now))
+
+
+def _is_valid_on_every_clock(issuer: Issuer, now: datetime) -> bool:
+    """cert-manager does not backdate, so a node that lags would refuse what a new issuer signs."""
+    return all(each.not_valid_before_utc <= now - CLOCK_SKEW for each in issuer.chain)
 
 
 def _epoch_at(now: datetime) -> int:

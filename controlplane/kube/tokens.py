@@ -1,12 +1,14 @@
 """Asks the API server which pod a token belongs to."""
 
 import asyncio
+from collections import Counter
 from typing import NamedTuple
 
 from controlplane.kube.api import Api, ApiError
 
 MAX_REVIEWS = 16  # at once
 MAX_WAITING = 2048  # generous, since one that is refused repeats its TLS handshake
+SOURCE_SHARE = 4  # for one address once half are taken, so that bad tokens crowd out no pod
 _EXTRA = "authentication.kubernetes.io/"
 
 
@@ -26,25 +28,28 @@ class TokenReviewer:
         self._api = api
         self._audience = audience
         self._slots = asyncio.Semaphore(MAX_REVIEWS)
-        self._waiting = 0
+        self._waiting = Counter[str]()  # by source
 
-    async def identify(self, token: str) -> PodIdentity:
-        """Raises BadToken, or ApiError when there is no telling."""
+    async def identify(self, token: str, source: str) -> PodIdentity:
+        """Raises BadToken, or ApiError when there is no telling. `source` is the address that asks."""
         if not token:
             raise BadToken("there is no bearer token")
-        if self._waiting >= MAX_WAITING:
+        waiting = self._waiting.total()
+        if waiting >= MAX_WAITING or (waiting >= MAX_WAITING // 2 and self._waiting[source] >= SOURCE_SHARE):
             raise ApiError(429, "too many tokens are waiting for review")
         review = {
             "apiVersion": "authentication.k8s.io/v1",
             "kind": "TokenReview",
             "spec": {"token": token, "audiences": [self._audience]},
         }
-        self._waiting += 1
+        self._waiting[source] += 1
         try:
             async with self._slots:
                 answer = await self._api.create("/apis/authentication.k8s.io/v1/tokenreviews", review)
         finally:
-            self._waiting -= 1
+            self._waiting[source] -= 1
+            if not self._waiting[source]:
+                del self._waiting[source]
         status = answer.get("status", {})
         # An authenticator that knows nothing of audiences says yes and leaves them out.
         if not status.get("authenticated") or self._audience not in status.get("audiences", ()):

@@ -37,7 +37,9 @@ class Authenticator:
         """The pod and its service account. Raises Refusal."""
         scheme, _, token = request.headers.get("Authorization", "").partition(" ")
         try:
-            identity = await self._tokens.identify(token if scheme.lower() == "bearer" else "")
+            identity = await self._tokens.identify(
+                token if scheme.lower() == "bearer" else "", request.remote or ""
+            )
         except BadToken as error:
             raise Refusal(401, "token", str(error)) from None
         except ApiError:

@@ -21,10 +21,11 @@ _log = logging.getLogger("spillway")
 class _Entry:
     """One Service's part of the set."""
 
-    __slots__ = ("_changed", "ips", "key")
+    __slots__ = ("_changed", "created", "ips", "key")
 
     def __init__(self, key: Key, changed: Callable[["_Entry"], None]) -> None:
         self.key = key
+        self.created = ""
         self.ips: tuple[str, ...] = ()
         self._changed = changed
 
@@ -101,7 +102,10 @@ class EncryptedServices:
 
         def compute() -> tuple[str, ...] | None:
             service = cluster.services.get(entry.key)
-            return None if service is None else encrypted_ips(cluster, service)
+            if service is None:
+                return None
+            entry.created = service.created
+            return encrypted_ips(cluster, service, before=entry.ips == service.cluster_ips)
 
         try:
             ips = cluster.tracker.track(entry, compute)
@@ -117,7 +121,10 @@ class EncryptedServices:
 
     def _publish(self) -> bool:
         self._holders = +self._holders
-        ips = frozenset(list(self._holders)[:MAX_ENCRYPTED])  # the oldest keep their places
+        ips = frozenset(self._holders)
+        if len(ips) > MAX_ENCRYPTED:  # the oldest keep their places
+            entries = sorted(self._entries.values(), key=lambda each: each.created)
+            ips = frozenset([ip for each in entries for ip in each.ips][:MAX_ENCRYPTED])
         if left_out := len(self._holders) - len(ips):
             _log.warning("encrypted-services-incomplete", extra={"fields": {"addresses": left_out}})
         if ips == self._ips:

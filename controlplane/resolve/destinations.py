@@ -88,6 +88,7 @@ def for_service(
         port=port.port,
         in_cluster=True,
         endpoints=sorted(endpoints),
+        **({} if servers else {"has_servers": False}),
     )
 
 

@@ -52,12 +52,12 @@ def identities_of_all(servers: Iterable[Server]) -> Identities:
     return PLAIN if PLAIN in found else PLAIN.union(*found)
 
 
-def encrypted_ips(cluster: Cluster, service: Service) -> tuple[str, ...]:
-    """Its ClusterIPs, if it has pods and all of them have an identity on all its ports."""
+def encrypted_ips(cluster: Cluster, service: Service, before: bool = False) -> tuple[str, ...]:
+    """Its ClusterIPs, if all its pods have an identity on all its ports. With none, as `before`."""
     if not service.cluster_ips:
         return ()
-    servers = (server for port in service.ports for server in servers_behind(cluster, service, port))
-    return service.cluster_ips if identities_of_all(servers) else ()
+    servers = [server for port in service.ports for server in servers_behind(cluster, service, port)]
+    return service.cluster_ips if (identities_of_all(servers) if servers else before) else ()
 
 
 def as_peers(identities: Mapping[Address, Identities], is_service: bool = False) -> list[Peer]:

@@ -29,6 +29,7 @@ MAX_BACKOFF = 3.0
 MAX_RENEWAL_BACKOFF = 30.0  # while it has a certificate that works
 MIN_RENEWAL_SECONDS = 10.0  # or, near an issuer's end, renewals would come ever faster
 CLOCK_SECONDS = 60.0  # between looks at the time of day, which may jump
+LAG_SECONDS = 60.0  # longer than a replica serves with a silent watch
 RECENT_SECONDS = 300.0  # for which a failed handshake is reported
 _log = logging.getLogger("spillway")
 
@@ -51,6 +52,7 @@ class CertificateKeeper:
         self._roots = ""
         self._schedule = _Schedule()
         self._told: Trust | None = None  # by the stream that is open
+        self._newest_epoch, self._newest_at = 0, 0.0  # and when it was first heard of
         self._request: tuple[str, str] | None = None  # a key that has yet to be certified, and its CSR
         self._problem = ""
         self._wake = asyncio.Event()
@@ -73,12 +75,21 @@ class CertificateKeeper:
 
     def follow(self, trust: Trust, spread: float) -> None:
         """`spread`: the seconds over which sidecars renew, if `trust` asks them to."""
+        if self._is_stale(trust):
+            return
         self._told = trust
         if trust.epoch > self._schedule.epoch:
             self._renew_by(time.time() + self._runtime.rng.uniform(0, spread))
         if trust.roots != self._roots and self._credentials.current is not None:
             self._change_roots(trust.roots)
         self._wake.set()
+
+    def _is_stale(self, trust: Trust) -> bool:
+        """A replica that lags would bring back a revoked root. Much later, it is a backup come back."""
+        now = self._runtime.clock.now()
+        if trust.epoch > self._newest_epoch:
+            self._newest_epoch, self._newest_at = trust.epoch, now
+        return trust.epoch < self._newest_epoch and now - self._newest_at < LAG_SECONDS
 
     def disconnect(self) -> None:
         self._told = None
@@ -127,6 +138,8 @@ class CertificateKeeper:
     def _install(self, key: str, issued: Issued) -> None:
         """Raises OSError or ValueError, and then keeps what it had."""
         trust, now = self._told or issued.trust, time.time()
+        if self._is_stale(trust):
+            raise ValueError("the replica that signed it has yet to see the newest roots")
         draft = self._file.with_suffix(".trial")
         try:
             lifetime = min(map(expiry_of, certificates_in(issued.chain)), default=now) - now

@@ -179,6 +179,12 @@ class Configs:
             else self._presumed(address)
         )
         spec, cause = self._read(address, raw, before)
+        if not spec.has_servers:
+            own = [
+                each for each in before.peers if each.is_service and address in (each.addresses or [address])
+            ]
+            kept = [each.model_copy(update={"addresses": [address]}) for each in own]
+            spec = spec.model_copy(update={"peers": spec.peers + kept})
         self._unanswered.discard(address)
         self._outbound.configure(address, spec)
         return cause

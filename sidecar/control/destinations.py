@@ -75,6 +75,13 @@ class Destinations(Generic[K]):
             cut_off and any(peer.addresses for peer in self.spec(key).peers)
         )
 
+    def _expires(self, key: K) -> bool:
+        """A pod's address that was forgotten would be dialled in plain text during an outage."""
+        spec = self.spec(key)
+        return not spec.layers and not any(
+            key in peer.addresses and not peer.is_service for peer in spec.peers
+        )
+
     def make_room(self, cut_off: bool) -> bool:
         if len(self._held) < self._capacity:
             return True
@@ -96,7 +103,7 @@ class Destinations(Generic[K]):
         for key, _ in self:
             if self._is_needed(key, cut_off):
                 self.use(key)
-            elif now - self._used[key] > IDLE_SECONDS and not self.spec(key).layers:
+            elif now - self._used[key] > IDLE_SECONDS and self._expires(key):
                 self._drop(key)
 
     def _drop(self, key: K) -> None:

@@ -14,7 +14,9 @@ _MAX_TABLE_BYTES: Final = 4 * 2**20
 def own_addresses(net: Path = Path("/proc/net")) -> list[IpAddress]:
     """Those at which others can reach it. `net` is that folder of one of its processes."""
     routes = _read(net / "fib_trie")
-    found = {ipaddress.ip_address(text) for text in re.findall(r"-- (\S+)\n\s+/32 host LOCAL", routes)}
+    found = {
+        ipaddress.ip_address(text) for text in re.findall(r"-- (\S+)\n(?: +/.*\n)*? +/32 host LOCAL", routes)
+    }
     ipv6 = net / "if_inet6"
     if ipv6.exists():
         found.update(ipaddress.IPv6Address(int(line[:32], 16)) for line in _read(ipv6).split("\n")[:-1])

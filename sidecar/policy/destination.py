@@ -49,6 +49,7 @@ class DestinationSpec(_Told):
     fallbacks: dict[str, Address] = {}  # by fallback_key
     pods: int = 1  # how many sidecars share a Global limit, for when Redis cannot say
     peers: list[Peer] = []  # among the address that was dialled, the endpoints and the fallbacks
+    has_servers: bool = True  # False: a ClusterIP with no pod just now, which stays the peer that it was
 
 
 def applies(layer: Layer, role: Role) -> bool:

@@ -117,7 +117,12 @@ def _unknown_field(names: list[str], model: type[BaseModel]) -> str:
     # A real name in the wrong place is more often bad indentation than a typing error.
     hints = [f"did you mean {close}?"] if close else []
     if homes:
-        homes.sort(key=lambda home: ("routes" in home) != ("routes" in parent))
+        homes.sort(
+            key=lambda home: (
+                ("routes" in home) != ("routes" in parent),
+                not home.endswith(tuple(parent[-1:])),
+            )
+        )
         hints.append(f"{name} belongs under {homes[0]}")
     if not hints:
         hints.append(f"the fields here are {', '.join(known)}" if known else "this section has no fields")

@@ -11,6 +11,7 @@ from pydantic import (
     ConfigDict,
     Field,
     PlainSerializer,
+    ValidationInfo,
     WithJsonSchema,
     field_validator,
 )
@@ -20,6 +21,14 @@ from pydantic.alias_generators import to_camel
 DURATION_PATTERN = r"^(([0-9]{1,5}|[0-9]{0,5}[.][0-9]{1,6})(h|m|s|ms)){1,4}$"
 NOT_A_DURATION = "is not a duration; write a number with a unit, as in 250ms, 1.5s or 1m30s"
 _MILLISECONDS = {"h": 3_600_000, "m": 60_000, "s": 1000, "ms": 1}
+
+_FOR_A_GUARD = "write {} for a guard with its defaults, or remove the line"
+# Without these lines, more callers would be let in. An empty Helm value renders so.
+_FOR_NO_VALUE: dict[str | None, str] = {
+    **dict.fromkeys(("allow", "trust"), "list the callers, or write [] for nobody"),
+    **dict.fromkeys(("service_account", "namespace", "network"), "write one"),
+    "access": "write {} for any caller with an identity, or list them under allow",
+}
 
 
 class Model(BaseModel):
@@ -37,10 +46,10 @@ class Model(BaseModel):
 
     @field_validator("*", mode="before")
     @classmethod
-    def _has_value(cls, value: object) -> object:
+    def _has_value(cls, value: object, info: ValidationInfo) -> object:
         # A bare `retry:` could mean on or off.
         if value is None:
-            raise ValueError("has no value; write {} for a guard with its defaults, or remove the line")
+            raise ValueError(f"has no value; {_FOR_NO_VALUE.get(info.field_name, _FOR_A_GUARD)}")
         return value
 
     def as_written(self) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from sidecar.routing.destination import Destination
 from sidecar.routing.enforcement import AdmissionListener, Enforcement
 from sidecar.routing.exchange import HTTP2, RESET, TCP, Downstream, Fields, Request, RequestSink, Response
 from sidecar.routing.failure import Failure, refused
-from sidecar.routing.local_reply import is_own_refusal, send_failure
+from sidecar.routing.local_reply import grpc_trailers, is_own_refusal, send_failure
 from sidecar.routing.propagation import Propagation, needs_propagation
 from sidecar.routing.reasons import FORBIDDEN, OVERLOADED, TIMEOUT
 from sidecar.routing.retries import Retries
@@ -46,6 +46,9 @@ class Call(RequestSink, AdmissionListener, AttemptListener):
         now = self._clock.now()
         self._allowed = not destination.is_server or admit(destination, downstream, request, now)
         route = destination.route_for(request)
+        if not route.believes(downstream) and request.protocol != TCP:
+            remove_header(request, CRITICALITY_HEADER)  # or the application could copy it into its own calls
+            route = destination.route_for(request)  # which may have matched it
         self.context = CallContext(route if self._allowed else route.unguarded(), downstream, request, now)
         self._timeouts = Timeouts(self.context)
         self._retries = Retries(self.context)
@@ -107,7 +110,11 @@ class Call(RequestSink, AdmissionListener, AttemptListener):
         count(self.context.route.stats.refusals, FORBIDDEN.name)
         self._tell_shadow(refused(FORBIDDEN), now)
         self._close_attempts(REFUSED, 0, now)
-        if has_head(self.state):
+        if self.state is CallState.RESPONDING and self.context.request.grpc:
+            self.context.downstream.send_end(grpc_trailers(FORBIDDEN, FORBIDDEN.status))
+            self.context.downstream.finish()
+            self._close(FORBIDDEN.status, now)
+        elif has_head(self.state):
             self.on_response_cut(RESET, 0, now)
         else:
             self._close(send_failure(refused(FORBIDDEN), self.context, self._sent), now)
@@ -115,8 +122,6 @@ class Call(RequestSink, AdmissionListener, AttemptListener):
     def _prepare_http(self, now: float) -> None:
         context = self.context
         route, request = context.route, context.request
-        if not route.believes(context.downstream):
-            remove_header(request, CRITICALITY_HEADER)  # or the application could copy it into its own calls
         if route.forwards_peer:
             hops = [*request.values(b"x-forwarded-for"), context.downstream.peer.encode()]
             request.replace(b"x-forwarded-for", b", ".join(hops))

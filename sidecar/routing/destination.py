@@ -70,7 +70,7 @@ class Destination:
             self.config_epoch += 1
             self._set_policies(layers, config.service)
         self.config = config
-        self.peers.configure(config)
+        self.peers.configure(config, self.runtime.clock.now())
         self._enforced.set_destination(config)
         self._shadowed.set_destination(config)
         self._routes.clear()
@@ -95,7 +95,9 @@ class Destination:
         self._enforced.set_policies(enforced)
         self._shadowed.set_policies(shadowed)
         if self.is_server:
-            self.access, self.shadow_access = access_control(enforced), access_control(shadowed)
+            self.access = access_control(enforced)
+            # As if the shadow ones were enforced too, since a narrower policy would replace their lists.
+            self.shadow_access = None if access_control(shadowed) is None else access_control(layers)
         self.guarded = bool(enforced)
         self.guards_server = self.guarded and self.is_server
         self.pools = self.guarded and not self.is_server

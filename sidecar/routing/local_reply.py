@@ -66,13 +66,18 @@ def send_refusal(
         fields.append((b"retry-after", b"%d" % math.ceil(retry_after)))
     if request.grpc:
         fields.append((b"content-type", b"application/grpc"))
-        fields.append((b"grpc-status", b"7" if reason is FORBIDDEN else _GRPC_STATUS.get(status, b"14")))
-        fields.append((b"grpc-message", f"spillway: {reason.name}: {reason.title}".encode()))
+        fields += grpc_trailers(reason, status)
         downstream.answer(200, fields, None)
     else:
         fields.append((b"content-type", b"application/problem+json"))
         downstream.answer(status, fields, _problem(reason, status))
     downstream.finish()
+
+
+def grpc_trailers(reason: Reason, status: int) -> Fields:
+    message = f"spillway: {reason.name}: {reason.title}".encode()
+    code = b"7" if reason is FORBIDDEN else _GRPC_STATUS.get(status, b"14")
+    return [(b"grpc-status", code), (b"grpc-message", message)]
 
 
 def _notes(failure: Failure, context: CallContext, sent: bool) -> Fields:

@@ -1,9 +1,14 @@
 """Which of the addresses that a destination dials have a sidecar with an identity, and which identity."""
 
 from random import Random
+from typing import Final
 
 from sidecar.config.destination import DestinationConfig
 from sidecar.config.values import Address
+
+# A request may still be sent, or sent again, to a pod that has left the endpoints.
+FORMER_SECONDS: Final = 600.0
+MAX_FORMER: Final = 5000
 
 
 class Peer:
@@ -21,8 +26,10 @@ class Peers:
         self._listed: dict[Address, Peer] = {}
         self._unlisted: Peer | None = None
         self._endpoints: tuple[Address, ...] = ()
+        self._former: dict[Address, tuple[Peer, float]] = {}  # with when it left, oldest first
 
-    def configure(self, config: DestinationConfig) -> None:
+    def configure(self, config: DestinationConfig, now: float) -> None:
+        self._remember_leavers(config, now)
         self._listed, self._unlisted = {}, None
         for each in config.peers:
             peer = Peer(frozenset(each.identities), each.is_service)
@@ -33,9 +40,22 @@ class Peers:
         has_peer = any(address in self._listed for address in config.endpoints)
         self._endpoints = config.endpoints if has_peer else ()
 
+    def _remember_leavers(self, config: DestinationConfig, now: float) -> None:
+        former, current = self._former, set(config.endpoints)
+        for address in self._endpoints:
+            if address not in current and address in self._listed:
+                former[address] = (self._listed[address], now)
+        kept = [
+            each for each in former.items() if each[0] not in current and now - each[1][1] < FORMER_SECONDS
+        ]
+        self._former = dict(kept[-MAX_FORMER:])
+
     def at(self, address: Address) -> Peer | None:
         """None: it is dialled in plain text."""
-        return self._listed.get(address, self._unlisted) if self._listed else self._unlisted
+        peer = self._listed.get(address) if self._listed else None
+        if peer is None and self._former and address in self._former:
+            return self._former[address][0]
+        return self._unlisted if peer is None else peer
 
     def accepts(self, address: Address, identity: str) -> bool:
         """Whether a connection that was made earlier, to a server that proved `identity`, may be reused."""

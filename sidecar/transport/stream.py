@@ -110,12 +110,24 @@ class Stream:
     def reset(self) -> None:
         """Drops what is unsent."""
 
+    def is_current(self) -> bool:
+        """Whether a pool may lend it again. A new one might be judged otherwise by now."""
+        return True
+
     @abstractmethod
     def local_end(self) -> bytes:
         """Of a dialled stream, as its server's `remote_end` spells it. Both outlast the close."""
 
     @abstractmethod
     def remote_end(self) -> bytes: ...
+
+
+def may_reuse(stream: Stream | None, downstream: ConnectionInfo) -> bool:
+    """For a pool, which has None while it dials. The address may have gained an identity meanwhile."""
+    if stream is None:
+        return True
+    peers, info = downstream.peers, stream.info
+    return stream.is_current() and (peers is None or peers.accepts(info.original_address, info.identity))
 
 
 class Acceptor:

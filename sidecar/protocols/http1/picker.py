@@ -10,7 +10,7 @@ from sidecar.protocols.preconnect import Preconnect, PreconnectState
 from sidecar.routing.destination import Destination
 from sidecar.routing.exchange import Downstream, ResponseSink
 from sidecar.telemetry.counters import Stats
-from sidecar.transport.stream import ConnectionInfo, Connector
+from sidecar.transport.stream import ConnectionInfo, Connector, may_reuse
 
 
 class Http1Picker(UpstreamOwner):
@@ -62,7 +62,7 @@ class Http1Picker(UpstreamOwner):
             wire = wire if upstream is None else wire[preconnect.sent :]
         if upstream is None and pooled:
             upstream = self._pool.take(address, downstream, request, self.picks == 1, self._kept_alive)
-            if upstream is not None and not self._destination.peers.accepts(address, upstream.identity or ""):
+            if upstream is not None and not may_reuse(upstream.stream, self._info):
                 upstream.close()
                 upstream = None
         if upstream is None:

@@ -8,7 +8,7 @@ from sidecar.protocols.http2.pool import Http2Pool
 from sidecar.protocols.http2.upstream import Http2Upstream
 from sidecar.protocols.http2.upstream_connection import USUAL_STREAMS, UpstreamConnection, UpstreamOwner
 from sidecar.routing.exchange import is_handshake_failure
-from sidecar.transport.stream import Connector
+from sidecar.transport.stream import Connector, may_reuse
 
 
 class Http2Picker(UpstreamOwner):
@@ -74,7 +74,7 @@ class PooledPicker(Http2Picker):
     def place(self, stream: Http2Upstream) -> None:
         address, limit = stream.address, USUAL_STREAMS
         for held in self._usable.get(address, ()):
-            if held.has_room() and self._may_reuse(held):
+            if held.has_room() and may_reuse(held.io, self._downstream.info):
                 if held.is_idle():
                     self._pool.remove(held)
                 held.add(stream)
@@ -84,7 +84,7 @@ class PooledPicker(Http2Picker):
         if (
             connection is not None
             and connection.has_room()
-            and self._may_reuse(connection)
+            and may_reuse(connection.io, self._downstream.info)
             and isinstance(connection.owner, PooledPicker)
         ):
             connection.owner._give_up(connection)
@@ -93,11 +93,6 @@ class PooledPicker(Http2Picker):
             connection = self._connect(address, stream.connect_timeout, limit)
         self._usable.setdefault(address, []).append(connection)
         connection.add(stream)
-
-    def _may_reuse(self, connection: UpstreamConnection) -> bool:
-        """Its address may have been found to have an identity since it was dialled."""
-        peers, io = self._downstream.info.peers, connection.io
-        return peers is None or io is None or peers.accepts(connection.address, io.info.identity)
 
     def on_idle(self, connection: UpstreamConnection) -> None:
         self._pool.put(connection)

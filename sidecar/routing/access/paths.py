@@ -27,6 +27,7 @@ _WIDE_ESCAPE: Final = re.compile(rb"%[Uu]([0-9A-Fa-f]{4})")
 _PARAMETERS: Final = re.compile(rb";[^/]*+")
 _SLASHES: Final = re.compile(rb"//++")
 _CONTROLS: Final = re.compile(rb"[\x00-\x1f]++")
+_SLICE: Final = re.compile(r"(?s).{1,256}(?=/|\Z)|.{256}")  # NFKC takes quadratic time over combining marks
 _BLANKS: Final = bytes(range(0x21))
 # Of Latin-1 or of UTF-8, and not the last byte of another letter.
 _WIDE_BLANK: Final = re.compile(rb"(?<![\x80-\xff])(?:\xc2?[\x85\xa0]|\xef\xbb\xbf)")
@@ -136,8 +137,8 @@ def _wide_letter(escape: re.Match[bytes]) -> bytes:
 def _normalize_unicode(path: bytes) -> bytes:
     if path.isascii():
         return path
-    text = unicodedata.normalize("NFKC", path.decode(errors="surrogateescape"))
-    return text.encode(errors="surrogateescape")
+    slices = _SLICE.findall(path.decode(errors="surrogateescape"))
+    return "".join([unicodedata.normalize("NFKC", each) for each in slices]).encode(errors="surrogateescape")
 
 
 def _turn_backslashes(path: bytes) -> bytes:

@@ -13,7 +13,7 @@ _METHOD_HEADERS: Final = frozenset((b"x-http-method-override", b"x-http-method",
 _PATH_HEADERS: Final = frozenset((b"x-original-url", b"x-rewrite-url"))
 _ORIGIN_HEADERS: Final = frozenset((b"host", b"x-forwarded-host", b"x-forwarded-proto"))
 _ENDS_ORIGIN: Final = re.compile(rb"[/\\?#]")
-_METHOD_PARAMETER: Final = re.compile(rb"[?&;][ +]*+[_.]method=([^&;#]*+)")  # PHP reads a dot as _
+_METHOD_PARAMETER: Final = re.compile(rb"(?i)[?&;][ +]*+[_.]method=([^&;#]*+)")  # PHP reads a dot as _
 _AS_HYPHENS: Final = re.sub(rb"[^0-9a-z]", b"-", bytes(range(256)))
 
 

@@ -149,15 +149,14 @@ class ServerLink(Link):
         self.name = self.name or payload[4 : 4 + NAME_BYTES].hex().encode()
         if self._acceptor.draining:
             self.drain()
-        if not self._is_current():
+        if not self.is_current():
             self.send(REDIAL, id, b"")
         elif not self._acceptor.budget.admits():
             self.send(RESET, id, b"")
         else:
             self._accept(id, number_in(payload))
 
-    def _is_current(self) -> bool:
-        """Whether its caller would be let in if it dialled now."""
+    def is_current(self) -> bool:
         return (
             not (self._is_overdue or self._acceptor.stopped)
             and self.session.contexts is self._acceptor.handshakes.credentials.current

@@ -14,9 +14,10 @@ from sidecar.transport.link.frames import (
     RESET,
     number_in,
 )
-from sidecar.transport.link.link import Link
+from sidecar.transport.link.link import RENEW_SECONDS, Link
 from sidecar.transport.link.stream import LinkResources, LinkStream
 from sidecar.transport.stream import ConnectionInfo, Stream
+from sidecar.transport.tls.credentials import Credentials
 from sidecar.transport.tls.session import TlsSession
 
 
@@ -39,6 +40,7 @@ class ClientLink(Link):
         io: Stream,
         session: TlsSession,
         is_service: bool,
+        credentials: Credentials,
         resources: LinkResources,
         registry: dict[Link, None],
     ) -> None:
@@ -46,10 +48,20 @@ class ClientLink(Link):
         self.retired = False  # it takes no more streams, and closes with its last
         self.heard_at = self.began_at  # when an OPEN was last answered
         self._is_service = is_service
+        self._credentials = credentials
         self._raw_name = os.urandom(NAME_BYTES)
         self.name = self._raw_name.hex().encode()
         self._last_id = 0
         self._opening: dict[int, tuple[Opener, int]] = {}  # with the window that it was given
+
+    def takes_streams(self, now: float) -> bool:
+        return (
+            not self.retired and now < self.expires_at and self.session.contexts is self._credentials.current
+        )
+
+    def is_current(self) -> bool:
+        now = self.resources.clock.now()
+        return now - self.began_at < RENEW_SECONDS and self.takes_streams(now)
 
     def open(self, opener: Opener) -> int:
         self._last_id += 1

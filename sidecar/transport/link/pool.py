@@ -14,7 +14,7 @@ from sidecar.routing.handshake_failure import (
 from sidecar.routing.peers import Peer
 from sidecar.transport.connector import SocketConnector
 from sidecar.transport.link.client import ClientLink, Opener
-from sidecar.transport.link.link import RENEW_SECONDS, RETIRE_SECONDS, Link
+from sidecar.transport.link.link import RETIRE_SECONDS, Link
 from sidecar.transport.link.stream import LinkResources
 from sidecar.transport.stream import ConnectHandler, PendingConnection, Stream
 from sidecar.transport.tls.handshake import HANDSHAKE_SECONDS, Handshake, HandshakeListener, Handshakes
@@ -85,8 +85,8 @@ class LinkSlot(Queued, ConnectHandler, HandshakeListener):
     def link_for(self, waiter: Waiter) -> ClientLink | None:
         """With None, the waiter hears of the next."""
         link, now = self._link, self._clock.now()
-        if link is not None and self._is_usable(link, waiter.peer, now):
-            if now - link.began_at > RENEW_SECONDS and now - self._dialled_at > SYN_SECONDS:
+        if link is not None and link.takes_streams(now) and waiter.peer.accepts(link.session.identity):
+            if not link.is_current() and now - self._dialled_at > SYN_SECONDS:
                 self._want(waiter, now)
             return link
         if link is not None:
@@ -95,14 +95,6 @@ class LinkSlot(Queued, ConnectHandler, HandshakeListener):
         self.waiters[waiter] = None
         self._want(waiter, now)
         return None
-
-    def _is_usable(self, link: ClientLink, peer: Peer, now: float) -> bool:
-        return (
-            not link.retired
-            and now < link.expires_at
-            and link.session.contexts is self._pool.handshakes.credentials.current
-            and peer.accepts(link.session.identity)
-        )
 
     def _want(self, waiter: Waiter, now: float) -> None:
         if self._peer is None:
@@ -160,7 +152,9 @@ class LinkSlot(Queued, ConnectHandler, HandshakeListener):
         assert self._peer is not None
         pool, is_service, before = self._pool, self._peer.is_service, self._link
         self._handshake = self._peer = None
-        link = self._link = ClientLink(io, session, is_service, pool.resources, pool.registry)
+        link = self._link = ClientLink(
+            io, session, is_service, pool.handshakes.credentials, pool.resources, pool.registry
+        )
         self._clock.after(link, SERVICE_SECONDS if is_service else RETIRE_SECONDS)
         self._keep_for(SERVICE_SECONDS if is_service else RETIRE_SECONDS)
         link.start(plaintext)

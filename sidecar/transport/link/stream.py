@@ -53,6 +53,10 @@ class Carrier(Timer):
     @abstractmethod
     def is_flushed(self) -> bool: ...
 
+    @abstractmethod
+    def is_current(self) -> bool:
+        """It is not due for renewal, and a handshake now would end as its own did."""
+
 
 class _CloseTimer(Timer):
     def __init__(self, stream: "LinkStream") -> None:
@@ -96,6 +100,9 @@ class LinkStream(Stream, Holder):
     def set_handler(self, handler: StreamHandler) -> None:
         self._handler = handler
         self.hold(False)
+
+    def is_current(self) -> bool:
+        return self._link.is_current()
 
     def local_end(self) -> bytes:
         return self._link.name

@@ -102,3 +102,28 @@ async def test_peers_and_the_set_outlive_a_restart_and_a_pod_that_moves_rewrites
     after = await mesh.certified()
     assert [identities(after.outbound(WEB), at) for at in (WEB, SPARE)] == [{IDENTITY}] * 2
     assert [identities(after.outbound(at), at) for at in (lone, unasked, PLAIN)] == [{IDENTITY}, set(), None]
+
+
+async def test_a_service_stays_encrypted_while_it_has_no_pod(mesh):
+    mesh.api.put(service("web"), with_identity(pod("web"), "web"))
+    await mesh.replica()
+    sidecar = await mesh.certified()
+    web = await configured(sidecar.outbound(WEB))
+    await until(lambda: sidecar._configs.encrypted)
+    mesh.api.delete("Pod", "web", "shop")
+    mesh.api.put(service("spare", SPARE[0]), with_identity(pod("spare", "10.0.0.9"), "spare"))
+    await until(lambda: SPARE[0] in sidecar._configs.encrypted)
+    assert not sidecar._configs._outbound.spec(WEB).has_servers
+    assert identities(web, WEB) == {IDENTITY} and WEB[0] in sidecar._configs.encrypted
+
+    mesh.api.put(pod("web"))
+    await until(lambda: identities(web, WEB) is None and WEB[0] not in sidecar._configs.encrypted)
+
+
+async def test_an_idle_pods_address_is_still_known_when_an_outage_begins(configs, now):
+    configs.outbound(POD)
+    told(configs, POD, {"peers": [peer(POD)]})
+    now[0] += IDLE_SECONDS + 1
+    configs.expire()
+    configs.disconnect()
+    assert identities(configs.outbound(POD), POD) == {IDENTITY}

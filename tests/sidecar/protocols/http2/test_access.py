@@ -46,11 +46,14 @@ async def test_a_new_policy_ends_the_streams_that_it_forbids(rig):
     client = await rig.start({"server": {}})
     (watch, watched), (kept, served) = await rig.open(client, line(b"/admin")), await rig.open(client)
     upload, uploaded = await rig.open(client, [*line(b"/admin/Put", b"POST"), *GRPC], end=False)
+    feed, fed = await rig.open(client, [*line(b"/admin/Watch", b"POST"), *GRPC])
     watched.send_fields(OK)
+    fed.send_fields([*OK, *GRPC[:1]])
     await rig.serves(client)
     rig.sidecar.apply(ResiliencePolicy.model_validate(manifest(ADMIN_CLOSED)))
     assert await watch.reset_code() and await watched.reset_code() and await uploaded.reset_code()
     await upload.result()
-    assert upload[b"grpc-status"] == b"7"
+    await feed.result()
+    assert upload[b"grpc-status"] == dict(feed.trailers)[b"grpc-status"] == b"7"
     served.respond()
     assert await kept.result() == (b"200", b"ok")

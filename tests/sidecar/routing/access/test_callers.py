@@ -167,3 +167,12 @@ def test_a_mistake_is_named(spec, error):
     with pytest.raises(ValidationError) as raised:
         PolicySpec.model_validate(spec)
     assert error in str(describe(raised.value, PolicySpec)[0])
+
+
+def test_a_shadow_default_names_nobody_whom_a_narrower_policy_lets_in():
+    default = {"scope": "Namespace", "mode": "Shadow", "server": {"access": {"allow": []}}}
+    caller = "spiffe://cluster.local/ns/shop/sa/a"
+    for policies, named in ([default], 1), ([default, {"server": {"access": {}}}], 0):
+        served = Served(*policies)
+        assert served.lets_in(caller)
+        assert sum(served.stats().shadow.values()) == named

@@ -57,3 +57,15 @@ def test_only_a_believed_criticality_is_passed_on_and_inherited(trust, identity,
     outbound = Stage({"client": {"retry": {}}}, beside=served).ask(headers={"x-request-id": "7"}).sendings[0]
     expected = claim if believed else None
     assert inbound.headers.get("x-criticality") == outbound.headers.get("x-criticality") == expected
+
+
+def test_a_claim_that_is_not_believed_chooses_no_route():
+    route = {"name": "vip", "match": {"headers": {"x-criticality": "critical-plus"}}}
+    served = Served(
+        {
+            "server": {"criticality": {"trust": []}, "rateLimits": [{"requests": 1}]},
+            "routes": [route | {"server": {"without": ["rateLimits"]}}],
+        }
+    )
+    sent = [bool(served.get("", "/", "x-criticality: critical-plus").sendings) for _ in range(2)]
+    assert sent == [True, False]

@@ -2,13 +2,14 @@
 
 import posixpath
 import re
+import time
 from urllib.parse import quote, unquote, urljoin, urlsplit
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sidecar.routing.access.paths import MAX_BYTES
+from sidecar.routing.access.paths import MAX_BYTES, PathReadings
 from tests.sidecar.routing.access.served import ADMIN, OPEN, ORDERS, Served, allow, route
 
 pytestmark = [pytest.mark.source, pytest.mark.untimed]
@@ -301,3 +302,12 @@ def test_a_tunnel_needs_a_caller_that_is_allowed_everywhere(spec):
         assert served.lets_in(caller, "/public", "Upgrade: SPDY/3.1") == allowed
         assert served.lets_in(caller, "/public", "Upgrade: websocket", "Upgrade: tcp") == allowed
         assert served.lets_in(caller, "/public", "Upgrade: WebSocket")
+
+
+def test_combining_marks_cost_no_more_than_other_letters():
+    def cost(text):
+        began = time.thread_time()
+        PathReadings(("/" + text).encode()).all()
+        return time.thread_time() - began
+
+    assert cost("\u0301" * 8000 + "\u0316" * 8000) < 30 * cost("\u00e9" * 16000) + 0.02

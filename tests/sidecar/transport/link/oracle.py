@@ -108,7 +108,9 @@ class Side:
             acceptor.handshakes = SimpleNamespace(credentials=SimpleNamespace(current=None))
             self.link = ServerLink(self.socket, session, acceptor, self.resources, self.registry)
         else:
-            self.link = ClientLink(self.socket, session, False, self.resources, self.registry)
+            self.link = ClientLink(
+                self.socket, session, False, SimpleNamespace(current=None), self.resources, self.registry
+            )
         self.link.start(b"")
 
     def accept(self, stream):

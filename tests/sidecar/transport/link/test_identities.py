@@ -159,3 +159,31 @@ def test_a_pooled_plain_connection_is_not_reused_once_its_address_has_an_identit
     pair.server().expect(secret).send(OK)
     client.expect(OK)
     assert GET in tap.seen and b"secret" not in tap.seen
+
+
+def test_a_retry_to_a_pod_that_has_left_the_endpoints_is_still_encrypted(pair, tap):
+    spec, pair.dialled = {"client": {"retry": {}}}, ("127.0.0.1", 1)
+    pair.apply(spec, endpoints=[tap.address], peers=[Peer(addresses=[tap.address], identities=[SERVER])])
+    client = pair.client(GET)
+    server = pair.server().expect(GET)
+    pair.apply(spec, peers=[])
+    server.send(b"HTTP/1.1 503 No\r\nConnection: close\r\nContent-Length: 0\r\n\r\n")
+    pair.server().expect(GET).send(OK)
+    client.expect(OK)
+    assert b"GET" not in tap.seen
+
+
+def test_an_address_that_comes_back_with_no_identity_is_plain_at_once(pair, tap):
+    pair.dialled = ("127.0.0.1", 1)
+    pair.apply(POOLED, endpoints=[tap.address], peers=[Peer(addresses=[tap.address])])
+    pair.apply(POOLED, peers=[])
+    pair.apply(POOLED, endpoints=[tap.address], peers=[])
+    pair.exchange()
+    assert GET in tap.seen
+
+
+def test_a_pooled_connection_does_not_outlive_its_root(pair):
+    pair.apply(POOLED)
+    pair.exchange()
+    pair.certify(pair.sidecar, account("client"), authority=Authority())
+    assert "not from a trusted root" in refusal(pair, GET)
