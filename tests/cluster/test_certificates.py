@@ -3,7 +3,6 @@
 import base64
 import contextlib
 import json
-import os
 
 import pytest
 from cryptography import x509
@@ -103,7 +102,6 @@ def test_renewing_every_certificate_and_replacing_the_root_fail_no_request(clust
         assert root != old_root and teller.ask("http://vault/").status == 200
 
 
-@pytest.mark.skipif("SPILLWAY_TEST_ISSUER" not in os.environ, reason="two rollouts; set SPILLWAY_TEST_ISSUER")
 def test_a_users_issuer_takes_over_under_load(cluster, bank):
     teller, vault, theirs = bank.pod("teller"), bank.pod("vault"), Authority("mesh", Authority("their root"))
     cluster.system.apply(secret(theirs.files(), namespace=SYSTEM))

@@ -33,10 +33,15 @@ def test_edits_take_effect_and_drop_no_connection(mesh, caller):
 
 
 def test_redis_cli_reaches_redis_through_two_sidecars(crowd, caller):
-    assert caller.exec("redis-cli", "-h", "redis", "incrby", "visits", "7") == "7\n"
     labels = {"service": f"{crowd.name}/redis", "code": "tcp"}
-    eventually(lambda: caller.metric("spillway_requests_total", role="client", **labels) == 1)
-    eventually(lambda: crowd.pod("redis").metric("spillway_requests_total", role="server", **labels) == 1)
+    sides = {"client": caller, "server": crowd.pod("redis")}
+
+    def counts():
+        return [pod.metric("spillway_requests_total", role=role, **labels) for role, pod in sides.items()]
+
+    before = counts()
+    assert caller.exec("redis-cli", "-h", "redis", "incrby", "visits", "7") == "7\n"
+    eventually(lambda: counts() == [each + 1 for each in before])
 
 
 def test_grpc_is_balanced_per_call_and_its_status_opens_the_breaker(crowd, caller):

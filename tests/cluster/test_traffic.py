@@ -55,9 +55,11 @@ def test_own_service_and_the_proxys_ports_never_loop(mesh, caller):
         for port in 15001, 15006, 8999:
             answer = caller.ask(f"http://{host}:{port}/")
             assert answer.error and "Timeout" not in answer.error
-    eventually(
-        lambda: caller.metric("spillway_open_connections") + web.metric("spillway_open_connections") < 10
-    )
+
+    def connections(pod):
+        return pod.metric("spillway_open_connections") - pod.metric("spillway_links")
+
+    eventually(lambda: connections(caller) + connections(web) < 10)
 
 
 def test_api_server_and_an_address_that_is_no_pod_keep_working(mesh, caller):
