@@ -111,7 +111,7 @@ class LinkSlot(Queued, ConnectHandler, HandshakeListener):
 
     def _dial(self) -> None:
         """It waits for the handshakes that have begun, or a thousand would all time out together."""
-        self._pool.handshakes.queue.wait(self, False)
+        self._pool.handshakes.queue.wait(self)
 
     def step(self) -> None:
         self._dials += 1

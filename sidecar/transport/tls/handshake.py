@@ -92,7 +92,7 @@ class Handshake(Queued, StreamHandler):
         handshakes.queue.enter(self)
         handshakes.clock.after(self, HANDSHAKE_SECONDS)
         if self._is_server:
-            handshakes.queue.wait(self, False)
+            handshakes.queue.wait(self)
         else:
             self.step()  # its dial has had a turn, and the server waits only so long for a hello
 
@@ -107,7 +107,7 @@ class Handshake(Queued, StreamHandler):
         if self._received > MAX_HANDSHAKE_BYTES:
             self._fail(BROKEN, f"it sent more than {MAX_HANDSHAKE_BYTES} bytes")
         else:
-            self._handshakes.queue.wait(self, self._session is not None)
+            self._handshakes.queue.wait(self)
 
     def on_eof(self) -> None:
         if self._listener is None:
@@ -130,6 +130,7 @@ class Handshake(Queued, StreamHandler):
         self._fail(CROWDED_OUT, "too many handshakes are under way")
 
     def step(self) -> None:
+        self.has_begun = True
         session, contexts = self._session, self._handshakes.credentials.current
         if session is None:
             if contexts is None:

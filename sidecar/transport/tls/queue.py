@@ -18,6 +18,7 @@ class Queued(Timer):
         super().__init__()
         self.source = source  # the caller's address
         self.is_waiting = False
+        self.has_begun = False  # it has had a turn
 
     @abstractmethod
     def step(self) -> None:
@@ -60,12 +61,12 @@ class HandshakeQueue(Timer):
             if not self._waiting[source]:
                 del self._waiting[source]
 
-    def wait(self, handshake: Queued, has_begun: bool) -> None:
-        """One that has begun goes before its source's new ones, or a flood would let none finish."""
+    def wait(self, handshake: Queued) -> None:
+        """Of one source's, those that have begun go first, then the newest, or in a flood none would end."""
         if not handshake.is_waiting:
             handshake.is_waiting = True
             waiting = self._waiting.setdefault(handshake.source, deque())
-            waiting.insert(0 if has_begun else len(waiting), handshake)
+            waiting.insert(0 if handshake.has_begun else len(waiting), handshake)
             self._plan()
 
     def _plan(self) -> None:
@@ -96,7 +97,7 @@ class HandshakeQueue(Timer):
     def _take(self) -> Queued:
         source = next(iter(self._waiting))
         waiting = self._waiting.pop(source)
-        handshake = waiting.popleft()
+        handshake = waiting.popleft() if waiting[0].has_begun else waiting.pop()
         if waiting:
             self._waiting[source] = waiting
         handshake.is_waiting = False

@@ -10,9 +10,9 @@ COST, CPU_SHARE = 0.002, 1 / 3
 class Shake:
     def __init__(self, time, queue, source, has_begun=False):
         self.source, self.is_waiting, self.end = source, False, None
-        self._time, self._queue = time, queue
+        self.has_begun, self._time, self._queue = has_begun, time, queue
         queue.enter(self)
-        queue.wait(self, has_begun)
+        queue.wait(self)
 
     def step(self):
         self._time.now += COST
@@ -43,11 +43,12 @@ def test_a_flood_takes_a_bounded_share_of_the_time(time, queue):
     assert spent == pytest.approx(BURST_SECONDS + 3 * CPU_SHARE, rel=0.05)
 
 
-def test_another_source_and_one_that_has_begun_do_not_wait_for_it(time, queue):
+def test_another_source_one_that_has_begun_and_the_newest_do_not_wait_for_it(time, queue):
     began, flood = time.now, [Shake(time, queue, "flood") for _ in range(500)]
     other, begun = Shake(time, queue, "other"), Shake(time, queue, "flood", has_begun=True)
     time.advance(0.1)
-    assert max(other.end, begun.end) <= began + 2.5 * COST and flood[-1].end is None
+    assert max(other.end, begun.end) <= began + 2.5 * COST
+    assert flood[0].end is None and flood[-1].end <= began + 3.5 * COST
 
 
 def test_the_source_with_the_most_gives_way(time, queue):
