@@ -110,6 +110,8 @@ class IssuerController:
         if REVOKE in requests and self._users is not None and self._users.problem and stored.issuer.source:
             self._report_blocked(self._users.problem)
             requests = set()  # they stay until there is another issuer than the one that may have leaked
+        else:
+            self._blocked_by = ""
         wanted = self._follow(stored, requests, datetime.now(UTC))
         if wanted is stored and (stored.successor or stored.old_roots):
             followed = await progress(stored.trust)

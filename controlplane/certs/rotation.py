@@ -115,7 +115,8 @@ class Rotation:
             if self.successor.expires <= now:
                 return replace(self, successor=None, successor_since=None)
             has_waited = now > min(self.successor_since + PATIENCE, self.issuer.expires - LAST_CHANCE)
-            is_ready = all_trust and _is_valid_on_every_clock(self.successor, now)
+            is_trusted = all_trust or set(self.successor.roots) <= set(self.issuer.roots)
+            is_ready = is_trusted and _is_valid_on_every_clock(self.successor, now)
             if (is_ready or has_waited) and len(self.old_roots) < MAX_OLD_ROOTS:
                 return self._hand_over(self.successor, now)
         old = tuple(

@@ -53,6 +53,7 @@ class CertificateKeeper:
         self._schedule = _Schedule()
         self._told: Trust | None = None  # by the stream that is open
         self._newest_epoch, self._newest_at = 0, 0.0  # and when it was first heard of
+        self._deferred: asyncio.TimerHandle | None = None
         self._request: tuple[str, str] | None = None  # a key that has yet to be certified, and its CSR
         self._problem = ""
         self._wake = asyncio.Event()
@@ -75,7 +76,11 @@ class CertificateKeeper:
 
     def follow(self, trust: Trust, spread: float) -> None:
         """`spread`: the seconds over which sidecars renew, if `trust` asks them to."""
-        if self._is_stale(trust):
+        self._stop_deferring()
+        if self._is_stale(trust):  # it is told only once
+            self._deferred = asyncio.get_running_loop().call_later(
+                LAG_SECONDS / 4, self.follow, trust, spread
+            )
             return
         self._told = trust
         if trust.epoch > self._schedule.epoch:
@@ -93,6 +98,11 @@ class CertificateKeeper:
 
     def disconnect(self) -> None:
         self._told = None
+        self._stop_deferring()
+
+    def _stop_deferring(self) -> None:
+        if self._deferred is not None:
+            self._deferred.cancel()
 
     def status(self) -> IdentityStatus:
         stats, now = self._runtime.stats, self._runtime.clock.now()

@@ -179,7 +179,7 @@ class Configs:
             else self._presumed(address)
         )
         spec, cause = self._read(address, raw, before)
-        if not spec.has_servers:
+        if not spec.has_servers and not any(address in each.addresses for each in spec.peers):
             own = [
                 each for each in before.peers if each.is_service and address in (each.addresses or [address])
             ]

@@ -14,7 +14,7 @@ from sidecar.transport.link.frames import (
     RESET,
     number_in,
 )
-from sidecar.transport.link.link import RENEW_SECONDS, Link
+from sidecar.transport.link.link import Link
 from sidecar.transport.link.stream import LinkResources, LinkStream
 from sidecar.transport.stream import ConnectionInfo, Stream
 from sidecar.transport.tls.credentials import Credentials
@@ -54,14 +54,12 @@ class ClientLink(Link):
         self._last_id = 0
         self._opening: dict[int, tuple[Opener, int]] = {}  # with the window that it was given
 
-    def takes_streams(self, now: float) -> bool:
-        return (
-            not self.retired and now < self.expires_at and self.session.contexts is self._credentials.current
-        )
-
     def is_current(self) -> bool:
-        now = self.resources.clock.now()
-        return now - self.began_at < RENEW_SECONDS and self.takes_streams(now)
+        return (
+            not self.retired
+            and self.session.contexts is self._credentials.current
+            and self.resources.clock.now() < self.expires_at
+        )
 
     def open(self, opener: Opener) -> int:
         self._last_id += 1

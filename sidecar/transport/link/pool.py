@@ -14,7 +14,7 @@ from sidecar.routing.handshake_failure import (
 from sidecar.routing.peers import Peer
 from sidecar.transport.connector import SocketConnector
 from sidecar.transport.link.client import ClientLink, Opener
-from sidecar.transport.link.link import RETIRE_SECONDS, Link
+from sidecar.transport.link.link import RENEW_SECONDS, RETIRE_SECONDS, Link
 from sidecar.transport.link.stream import LinkResources
 from sidecar.transport.stream import ConnectHandler, PendingConnection, Stream
 from sidecar.transport.tls.handshake import HANDSHAKE_SECONDS, Handshake, HandshakeListener, Handshakes
@@ -85,18 +85,18 @@ class LinkSlot(Queued, ConnectHandler, HandshakeListener):
     def link_for(self, waiter: Waiter) -> ClientLink | None:
         """With None, the waiter hears of the next."""
         link, now = self._link, self._clock.now()
-        if link is not None and link.takes_streams(now) and waiter.peer.accepts(link.session.identity):
-            if not link.is_current() and now - self._dialled_at > SYN_SECONDS:
-                self._want(waiter, now)
+        if link is not None and link.is_current() and waiter.peer.accepts(link.session.identity):
+            if now - link.began_at > RENEW_SECONDS and now - self._dialled_at > SYN_SECONDS:
+                self._want(waiter.peer, waiter.expires_at, now)
             return link
         if link is not None:
             self._link = None
             link.retire()
         self.waiters[waiter] = None
-        self._want(waiter, now)
+        self._want(waiter.peer, waiter.expires_at, now)
         return None
 
-    def _want(self, waiter: Waiter, now: float) -> None:
+    def _want(self, peer: Peer, expires_at: float, now: float) -> None:
         if self._peer is None:
             self._patience = SYN_SECONDS
         elif self._pending is not None and now - self._dialled_at > self._patience:
@@ -105,8 +105,8 @@ class LinkSlot(Queued, ConnectHandler, HandshakeListener):
             self._patience *= 2  # or a dial that is merely slow would never finish
         else:
             return
-        self._peer, self._dials = waiter.peer, 0
-        self._timeout = max(HANDSHAKE_SECONDS, waiter.expires_at - now)
+        self._peer, self._dials = peer, 0
+        self._timeout = max(HANDSHAKE_SECONDS, expires_at - now)
         self._dial()
 
     def _dial(self) -> None:
@@ -156,7 +156,7 @@ class LinkSlot(Queued, ConnectHandler, HandshakeListener):
             io, session, is_service, pool.handshakes.credentials, pool.resources, pool.registry
         )
         self._clock.after(link, SERVICE_SECONDS if is_service else RETIRE_SECONDS)
-        self._keep_for(SERVICE_SECONDS if is_service else RETIRE_SECONDS)
+        self._keep_for(SERVICE_SECONDS if is_service else RENEW_SECONDS)
         link.start(plaintext)
         if before is not None:
             before.retire()
@@ -171,8 +171,15 @@ class LinkSlot(Queued, ConnectHandler, HandshakeListener):
         self._clock.after(self, seconds)
 
     def on_timer(self, now: float) -> None:
-        if self._peer is None:  # else the dial's end sets it again
+        link = self._link
+        if self._peer is not None:
+            return  # the dial's end sets it again
+        if link is None or link.retired:
             del self._pool.slots[self._address, self._number]
+        elif link.streams and now - link.began_at >= RENEW_SECONDS:  # a pool may ask for no new stream
+            self._want(Peer(frozenset([link.session.identity]), False), now, now)
+        else:
+            self._keep_for(RENEW_SECONDS)
 
     # The handshake is the stream's handler from its first moment, so these never come.
 

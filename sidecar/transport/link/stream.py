@@ -55,7 +55,7 @@ class Carrier(Timer):
 
     @abstractmethod
     def is_current(self) -> bool:
-        """It is not due for renewal, and a handshake now would end as its own did."""
+        """It takes new streams, since a handshake now would end as its own did."""
 
 
 class _CloseTimer(Timer):

@@ -62,7 +62,7 @@ class HandshakeQueue(Timer):
                 del self._waiting[source]
 
     def wait(self, handshake: Queued) -> None:
-        """Of one source's, those that have begun go first, then the newest, or in a flood none would end."""
+        """Those that have begun go first. Then a caller's newest, or in a flood none would end."""
         if not handshake.is_waiting:
             handshake.is_waiting = True
             waiting = self._waiting.setdefault(handshake.source, deque())
@@ -97,7 +97,7 @@ class HandshakeQueue(Timer):
     def _take(self) -> Queued:
         source = next(iter(self._waiting))
         waiting = self._waiting.pop(source)
-        handshake = waiting.popleft() if waiting[0].has_begun else waiting.pop()
+        handshake = waiting.popleft() if waiting[0].has_begun or source == OWN_DIALS else waiting.pop()
         if waiting:
             self._waiting[source] = waiting
         handshake.is_waiting = False

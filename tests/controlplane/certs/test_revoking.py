@@ -28,7 +28,8 @@ async def test_a_revoke_waits_until_the_users_new_issuer_is_usable(mesh, caplog)
     await until(lambda: trusted(sidecar) == {new.name})
 
 
-async def test_a_replica_that_lags_does_not_bring_back_a_revoked_root(mesh):
+async def test_a_replica_that_lags_does_not_bring_back_a_revoked_root_but_a_backup_does(mesh, monkeypatch):
+    monkeypatch.setattr("sidecar.control.certificate.LAG_SECONDS", 2.0)
     await mesh.replica()
     sidecar = await mesh.certified()
     await until(lambda: sidecar.keeper._told)
@@ -37,6 +38,7 @@ async def test_a_replica_that_lags_does_not_bring_back_a_revoked_root(mesh):
     await until(lambda: sidecar.keeper.status().epoch > old.epoch)
     sidecar.keeper.follow(old, 0)
     assert not trusted(sidecar) & names
+    await until(lambda: sidecar.keeper._told is old)
 
 
 def test_an_issuer_that_was_not_backdated_waits_for_clocks_that_lag():
@@ -45,7 +47,7 @@ def test_an_issuer_that_was_not_backdated_waits_for_clocks_that_lag():
     made = second.chain[0].not_valid_before_utc
     waiting = Rotation.begin(first, datetime.now(UTC)).move_to(second, made)
     assert waiting.advance(made + timedelta(seconds=5), True, True).issuer is first
-    assert waiting.advance(made + CLOCK_SKEW, True, True).issuer is second
+    assert waiting.advance(made + CLOCK_SKEW, False, False).issuer is second
 
 
 async def test_bad_tokens_from_one_address_crowd_out_no_pod():

@@ -139,10 +139,10 @@ def test_a_write_is_not_lost_with_a_link_that_had_died(pair, tap):
 
 def test_a_link_is_renewed_without_a_wait_and_the_old_one_ends_with_its_last_stream(pair, tap):
     client, server = opened(pair)
-    pair.skip(RENEW_SECONDS + 1)
     tap.edit = lambda data: [] if data[0] == 0x16 else [data]
-    pair.exchange(POST)[0].close()  # while the next link's hello goes unanswered
-    pair.server()  # which its server takes for a silent client
+    pair.skip(RENEW_SECONDS + 1)
+    pair.server()  # the next link's hello is lost, so its server takes it for a silent client
+    pair.exchange(POST)[0].close()
     tap.edit = lambda data: [data]
     pair.skip(HANDSHAKE_SECONDS + 1)
     pair.exchange(POST)[0].close()
@@ -153,6 +153,25 @@ def test_a_link_is_renewed_without_a_wait_and_the_old_one_ends_with_its_last_str
     assert server.rest() == b"still"
     server.close()
     eventually(lambda: pair.runtime.stats.links == pair.far.runtime.stats.links == 0)
+
+
+def test_a_pool_keeps_its_connection_until_the_next_link_is_up(pair, tap):
+    pair.apply({"client": {"timeout": {"request": "10m"}}})
+    client, server = opened(pair, GET)
+    tap.edit = lambda data: [] if data[0] == 0x16 else [data]
+    pair.skip(RENEW_SECONDS + 1)
+    pair.server()
+    for _ in range(3):
+        server.send(OK)
+        client.expect(OK).send(GET)
+        server.expect(GET)
+    tap.edit = lambda data: [data]
+    pair.skip(HANDSHAKE_SECONDS + 1)
+    opened(pair)
+    eventually(lambda: pair.handshakes(pair.sidecar)["ok"] == 2)
+    server.send(OK)
+    client.expect(OK).send(GET)
+    pair.server().expect(GET)
 
 
 def test_an_unused_link_closes(pair):

@@ -1,6 +1,6 @@
 import pytest
 
-from sidecar.transport.tls.queue import BURST_SECONDS, MAX_HANDSHAKES, HandshakeQueue
+from sidecar.transport.tls.queue import BURST_SECONDS, MAX_HANDSHAKES, OWN_DIALS, HandshakeQueue
 from tests.virtual import VirtualTime
 
 pytestmark = [pytest.mark.source, pytest.mark.untimed]
@@ -49,6 +49,12 @@ def test_another_source_one_that_has_begun_and_the_newest_do_not_wait_for_it(tim
     time.advance(0.1)
     assert max(other.end, begun.end) <= began + 2.5 * COST
     assert flood[0].end is None and flood[-1].end <= began + 3.5 * COST
+
+
+def test_a_pods_own_dials_go_in_order(time, queue):
+    dials = [Shake(time, queue, OWN_DIALS) for _ in range(20)]
+    time.advance(1)
+    assert sorted(dials, key=lambda each: each.end) == dials
 
 
 def test_the_source_with_the_most_gives_way(time, queue):
