@@ -56,6 +56,15 @@ class Pair(Wire):
             each.detail for each in sidecar.runtime.stats.events.recent if each.kind == "handshake-failed"
         ]
 
+    def _close_links(self):
+        """True once none is left. A renewal that is under way may yet bring another."""
+        sidecars = self.sidecar, self.far
+        for each in sidecars:
+            each.links.close()
+        slots = self.sidecar.links.connector._pool.slots.values()
+        is_dialling = any(slot.is_waiting or slot._pending is not None for slot in slots)
+        return not is_dialling and not any(each.runtime.stats.connections for each in sidecars)
+
     def close(self):
         try:
             self.listener.close()
@@ -63,9 +72,7 @@ class Pair(Wire):
                 end.close()
             for destination in self.destination, self.served:
                 eventually(lambda each=destination: self.errors or not each.connections, WAIT, 0.002)
-            self.inside(lambda: (self.sidecar.links.close(), self.far.links.close()))
-            stats = self.far.runtime.stats
-            eventually(lambda: self.errors or stats.connections == stats.links == 0, WAIT, 0.002)
+            eventually(lambda: self.errors or self.inside(self._close_links), WAIT, 0.002)
             assert self.inside(self.far.runtime.in_flight) == 0
             for buffers in self.runtime.buffers, self.far.runtime.buffers:
                 assert buffers.total == buffers.widened == 0
