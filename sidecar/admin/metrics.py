@@ -7,6 +7,7 @@ from itertools import accumulate, chain
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 
+from sidecar.routing.handshake_failure import BY_CAUSE
 from sidecar.telemetry.counters import CODES, LATENCY_BOUNDS, NO_IDENTITY, Labels, RouteStats, Stats
 
 CONTENT_TYPE = CONTENT_TYPE_PLAIN_0_0_4
@@ -35,18 +36,7 @@ _CAUSES = (
     "out-of-sockets",
     "buffers-full",
 )
-_HANDSHAKE_RESULTS = (
-    "ok",
-    "untrusted",
-    "expired",
-    "wrong-identity",
-    "refused",
-    "no-certificate",
-    "not-tls",
-    "timeout",
-    "overloaded",
-    "failed",
-)
+_HANDSHAKE_RESULTS = ("ok", *(failure.name for failure in BY_CAUSE.values()))
 
 _GAUGE_HELP = {
     "breaker_state": "The circuit breaker: 0 closed, 1 half-open, 2 open.",

@@ -232,5 +232,5 @@ class Downstream:
         return False
 
     def hop(self) -> bytes:
-        """Names its connection by the client's end, as "ip:port". An empty name matches nothing."""
+        """Names its connection by the client's "ip:port", or by its link. An empty name matches nothing."""
         return b""

@@ -1,4 +1,4 @@
-"""Decides whether a caller may make a request, by all of a destination's policies of one mode.
+"""Decides whether a caller may make a request, by a destination's policies.
 
 Policies of one scope must all allow it. A wider scope is asked only where the narrower say nothing.
 """

@@ -4,7 +4,7 @@ import logging
 from abc import abstractmethod
 from typing import Final
 
-from sidecar.clock import Clock, Timer
+from sidecar.clock import CallbackTimer, Clock, Timer
 from sidecar.routing.budget import FREE_BYTES, Holder
 from sidecar.telemetry.counters import Stats
 from sidecar.transport.buffers import Buffers
@@ -58,15 +58,6 @@ class Carrier(Timer):
         """It takes new streams, since a handshake now would end as its own did."""
 
 
-class _CloseTimer(Timer):
-    def __init__(self, stream: "LinkStream") -> None:
-        super().__init__()
-        self._stream = stream
-
-    def on_timer(self, now: float) -> None:
-        self._stream.on_close_timer()
-
-
 class LinkStream(Stream, Holder):
     """It counts in `Stats.connections`, as the socket that it stands for would."""
 
@@ -79,7 +70,7 @@ class LinkStream(Stream, Holder):
         self._on_link = True  # until either side has sent CLOSE or RESET, or the link is lost
         self._finished = False  # all is given back
         self._failed = False
-        self._close_timer: _CloseTimer | None = None
+        self._close_timer: CallbackTimer | None = None
         self._charged = 0  # to the memory budget
         # Input.
         self._window = ReceiveWindow(window, resources.buffers)
@@ -296,10 +287,10 @@ class LinkStream(Stream, Holder):
 
     def _start_close_timer(self, seconds: float) -> None:
         if self._close_timer is None:
-            self._close_timer = _CloseTimer(self)
+            self._close_timer = CallbackTimer(self._on_close_timer)
         self._resources.clock.after(self._close_timer, seconds)
 
-    def on_close_timer(self) -> None:
+    def _on_close_timer(self) -> None:
         if self.open:
             self.close()
         else:
